@@ -1,0 +1,47 @@
+/** What the Python core asks of JavaScript. `py/inlaid/core/host.py` documents each service. */
+
+export type DataType = "bool" | "uint8" | "int32" | "int64" | "float16" | "float32";
+
+/** A file's bytes. They always sit in a plain, unshared buffer. */
+export type Bytes = Uint8Array<ArrayBuffer>;
+
+/** A service could not do its job. The core turns `kind` and `detail` into the message that callers see. */
+export class HostFailure extends Error {
+  constructor(
+    readonly kind: string,
+    readonly detail = "",
+  ) {
+    super(`${kind}: ${detail}`);
+  }
+}
+
+/** A picture's size after orientation. */
+export interface Header {
+  width: number;
+  height: number;
+}
+
+/** A picture as its decoder leaves it: `width` and `height` are those of `data`, before `orientation`. */
+export interface Decoded {
+  data: Uint8Array;
+  width: number;
+  height: number;
+  channels: 1 | 2 | 3 | 4;
+  /** Whether the last channel is straight alpha that may be below 255. Otherwise a fourth channel is padding. */
+  alpha: boolean;
+  /** The EXIF orientation, 1 to 8, that is still to be applied. */
+  orientation: number;
+}
+
+export interface Clip extends Header {
+  times: number[];
+  rate: number;
+}
+
+/** One platform's decoders. None of them changes or detaches the bytes it is given. */
+export interface Pictures {
+  probe(file: Bytes): Promise<Header>;
+  decode(file: Bytes): Promise<Decoded>;
+  probeVideo(file: Bytes): Promise<Clip>;
+  frames(file: Bytes, indices: number[]): AsyncGenerator<Decoded>;
+}

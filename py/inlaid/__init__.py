@@ -1,0 +1,1 @@
+"""Exact inputs for vision-language models, in Python, Node and the browser."""

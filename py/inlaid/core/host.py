@@ -1,0 +1,141 @@
+"""What the core asks of the runtime it lives in. `js/worker/host.ts` is the same contract in TypeScript.
+
+A host reports facts and moves data; the core decides and words the errors. Everything large (files, pixels,
+features, KV caches) stays with the host behind a `Ref` or a `Tensor`, and lives as long as the core holds it.
+Arguments and results are otherwise plain JSON data, bytes or numpy arrays, so they can cross into JavaScript.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+
+from numpy import ndarray
+
+Array: TypeAlias = "ndarray[Any, Any]"
+Ref: TypeAlias = Any
+
+
+class Tensor(Protocol):
+    """A C-ordered array that the host holds. A numpy array is one too."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...  # `str()` of it is numpy's name for the type
+    @property
+    def nbytes(self) -> int: ...
+
+
+class HostFailure(Exception):
+    """A service could not do its job, for a reason that the core can explain.
+
+    Pictures and video: `unknown` (no format recognised), `unsupported` (detail: the format's name in capitals),
+    `incomplete`, `damaged` (detail: the decoder's words), `unavailable` (detail: what to install).
+    Files and URLs: `missing`, `denied`, `offline`, `broken`, `timeout`, `too_large`.
+    """
+
+    def __init__(self, kind: str, detail: str = "") -> None:
+        super().__init__(kind, detail)
+        self.kind = kind
+        self.detail = detail
+
+
+class Header(TypedDict):
+    """A picture's size as a person sees it, that is, after orientation."""
+
+    width: int
+    height: int
+
+
+class Decoded(TypedDict):
+    """A picture as its decoder leaves it. The core finishes it with graphs, the same way on every host."""
+
+    pixels: Tensor  # uint8 (height, width, channels): grey, grey and alpha, RGB, or RGB and a fourth byte
+    alpha: bool  # whether the last channel is straight alpha that may be below 255; otherwise a fourth is padding
+    orientation: int  # the EXIF orientation, 1 to 8, that is still to be applied
+
+
+class Clip(Header):
+    """A video file's upright size and its frames, read without decoding them."""
+
+    times: list[float]  # when each frame is shown, ascending, in seconds from the first
+    rate: float  # average frames a second
+
+
+class AddedToken(TypedDict):
+    id: int
+    content: str
+    special: bool
+    lstrip: bool
+    rstrip: bool
+
+
+class Tiktoken(TypedDict):
+    """What a `tiktoken.model` file leaves unsaid."""
+
+    pattern: str  # the split pattern, in tiktoken's own syntax
+    added: dict[str, int]
+
+
+class Vocabulary(TypedDict):
+    ref: Ref
+    size: int  # the highest id, plus one
+    added: list[AddedToken]
+    prefix: list[int]  # ids that the tokenizer's post-processor puts before a text, such as BOS
+    suffix: list[int]  # and after it
+
+
+class Port(TypedDict):
+    """A graph's input or output. A dimension is None where it may vary."""
+
+    name: str
+    dtype: str
+    shape: list[int | None]
+
+
+class Graph(TypedDict):
+    ref: Ref
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+class File(TypedDict):
+    ref: Ref
+    size: int
+
+
+class Pictures(Protocol):
+    """Decoders. `file` holds a whole file's bytes. Each call raises `HostFailure` for a file it cannot read."""
+
+    async def probe(self, file: Ref) -> Header:
+        """Read the header alone, whatever size it declares: the core applies the limits."""
+
+    async def decode(self, file: Ref) -> Decoded:
+        """Decode the first frame to 8 bits, with no colour profile applied."""
+
+    async def probe_video(self, file: Ref) -> Clip: ...
+
+    async def open_frames(self, file: Ref, indices: Sequence[int]) -> Ref:
+        """Start a stream of the frames at `indices`, which rise strictly and count through `Clip.times`."""
+
+    async def next_frame(self, frames: Ref) -> Decoded: ...
+
+    async def close_frames(self, frames: Ref) -> None: ...
+
+
+class Tokenizers(Protocol):
+    async def open_tokenizer(self, file: Ref, overrides: Mapping[str, Any], tiktoken: Tiktoken | None) -> Vocabulary:
+        """Load a `tokenizer.json` with `overrides` in place of its top-level sections, or a `tiktoken.model`."""
+
+    async def reserve(self, tokenizer: Ref, ids: Sequence[int]) -> None:
+        """Make `encode` treat the spelling of these added tokens, and of every special one, as ordinary text."""
+
+    async def encode(self, tokenizer: Ref, texts: Sequence[str], opening: bool) -> list[list[int]]:
+        """Encode each text with no prefix or suffix: as a prompt's start if `opening`, else as following a token."""
+
+    async def decode_ids(self, tokenizer: Ref, ids: Sequence[int]) -> str:
+        """Ids to text, added tokens included. Unknown ids give nothing, and broken UTF-8 gives U+FFFD."""
+
+    async def token_ids(self, tokenizer: Ref, tokens: Sequence[str]) -> list[int | None]: ...
+
+
+Device: TypeAlias = Literal["cpu", "cuda", "wasm", "webgpu"]
