@@ -1,0 +1,108 @@
+"""Where transformers departs from a model's `tokenizer.json`.
+
+`AutoTokenizer` picks a class from the model type and `tokenizer_config.json`. Most classes keep only the file's
+vocabulary, merges and post-processor, and build the other steps themselves. `overrides` gives those steps in the
+file's own format, so that every host can load them.
+
+`LlamaTokenizer` is absent because transformers reads the file as it is for each supported model that names it:
+LLaVA by its model type, and Janus because its vocabulary is byte-level.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+Config: TypeAlias = Mapping[str, Any]
+Sections: TypeAlias = dict[str, Any]
+
+# For these model types transformers ignores the class that the config names.
+_AS_WRITTEN = {"kimi_k25", "llava", "llava_next", "smolvlm"}
+
+# The class used when the config names none.
+_DEFAULT_CLASS = {
+    "florence2": "BartTokenizer",
+    "gemma3": "GemmaTokenizer",
+    "qwen2_5_vl": "Qwen2Tokenizer",
+    "qwen2_vl": "Qwen2Tokenizer",
+    "qwen3_vl": "Qwen2Tokenizer",
+    "qwen3_vl_moe": "Qwen2Tokenizer",
+}
+
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def overrides(model_type: str | None, tokenizer_config: Config) -> Sections:
+    """The top-level sections of `tokenizer.json` to replace, so that ids equal `AutoTokenizer`'s."""
+    name = tokenizer_config.get("tokenizer_class") or _DEFAULT_CLASS.get(model_type or "", "")
+    rebuild = _CLASSES.get(name.removesuffix("Fast"))
+    if rebuild is None or model_type in _AS_WRITTEN:
+        return {}
+    sections = rebuild(tokenizer_config)
+    if added := _added_tokens(tokenizer_config):
+        sections["added_tokens"] = added
+    return sections
+
+
+def _gpt2(config: Config) -> Sections:
+    return {"normalizer": None, "pre_tokenizer": _byte_level(config, split=True), "decoder": _byte_level(config)}
+
+
+def _roberta(config: Config) -> Sections:
+    ids = {token["content"]: token["id"] for token in _added_tokens(config)}
+    first, last = _spelling(config.get("cls_token", "<s>")), _spelling(config.get("sep_token", "</s>"))
+    if first not in ids or last not in ids:
+        return _gpt2(config)  # only the file knows the ids, and its own post-processor has them
+    frame = {"type": "BertProcessing", "cls": [first, ids[first]], "sep": [last, ids[last]]}
+    return {**_gpt2(config), "post_processor": frame}
+
+
+def _qwen2(config: Config) -> Sections:
+    words = {"type": "Split", "pattern": {"Regex": _QWEN_WORDS}, "behavior": "Isolated", "invert": False}
+    return {
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [words, _byte_level(config)]},
+        "decoder": _byte_level(config),
+    }
+
+
+def _gemma(config: Config) -> Sections:
+    steps = [_replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    # The class also splits at spaces, but its normalizer leaves none.
+    return {"normalizer": _replace(" ", "▁"), "pre_tokenizer": None, "decoder": {"type": "Sequence", "decoders": steps}}
+
+
+_CLASSES: dict[str, Callable[[Config], Sections]] = {
+    "BartTokenizer": _roberta,
+    "GemmaTokenizer": _gemma,
+    "GPT2Tokenizer": _gpt2,
+    "Qwen2Tokenizer": _qwen2,
+    "RobertaTokenizer": _roberta,
+}
+
+
+def _byte_level(config: Config, split: bool = False) -> Sections:
+    space = bool(config.get("add_prefix_space"))
+    return {"type": "ByteLevel", "add_prefix_space": space, "trim_offsets": True, "use_regex": split}
+
+
+def _replace(old: str, new: str) -> Sections:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+
+def _added_tokens(config: Config) -> list[Sections]:
+    """The config's list of added tokens, which a rebuilt tokenizer takes in place of the file's."""
+    listed = {int(index): token for index, token in config.get("added_tokens_decoder", {}).items()}
+    return [
+        {
+            "id": index,
+            "content": token["content"],
+            "normalized": token.get("normalized", not token.get("special")),
+            **{flag: token.get(flag, False) for flag in ("special", "lstrip", "rstrip", "single_word")},
+        }
+        for index, token in sorted(listed.items())
+    ]
+
+
+def _spelling(token: str | Config | None) -> str | None:
+    return token["content"] if isinstance(token, Mapping) else token
