@@ -30,7 +30,7 @@ class Problem:
         patterns: set[Symbols] = set()
         is_text, insert = isinstance(prompt, str), UpdateMode.INSERT
         for alternatives in self.updates:
-            options = []
+            options: list[tuple[bool, Target]] = []
             for update in alternatives:
                 target: Target = update.target
                 if not isinstance(update.target, PromptIndex):

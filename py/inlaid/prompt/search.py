@@ -124,7 +124,7 @@ class PatternSet:
 
     def at(self, prompt: Symbols, position: int) -> list[Symbols]:
         """The patterns that begin at one of the `candidates`, longest first."""
-        stretch = prompt[position : position + self._reach[prompt[position]]]
+        stretch: Any = prompt[position : position + self._reach[prompt[position]]]
         index = self._longest(stretch, bisect_right(self._sorted, stretch) - 1)
         found = []
         while index >= 0:

@@ -1,6 +1,6 @@
 """A prompt's two forms, text and ids, and the conversions between them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Protocol, TypeAlias
 
@@ -9,7 +9,7 @@ from inlaid.core.errors import InputError
 PromptSeq: TypeAlias = str | list[int]
 
 
-class TokenizerLike(Protocol):
+class TokenizerLike(Hashable, Protocol):
     """The two tokenizer methods that the engine calls. A tokenizer must also be hashable."""
 
     def encode(self, text: str, /, *, add_special_tokens: bool) -> list[int]: ...
