@@ -1,0 +1,75 @@
+"""A small ONNX graph builder. Values are names; an array given as an input becomes an initializer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from onnx import NodeProto, ValueInfoProto, helper
+
+from inlaid.export.storage import ModelFile
+
+Operand = str | NDArray[Any] | list[int] | None  # a list is int64; None skips an optional input
+
+_MICROSOFT = "com.microsoft"
+
+
+class Graph:
+    def __init__(self, name: str, file: ModelFile, opset: int) -> None:
+        self._name = name
+        self._file = file
+        self._opset = opset
+        self._nodes: list[NodeProto] = []
+        self._inputs: list[ValueInfoProto] = []
+        self._outputs: list[ValueInfoProto] = []
+        self._constants = 0
+
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+        return name
+
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
+        """Publish a value that no node reads. It is renamed, since an Identity node would copy it."""
+        producer = next(node for node in reversed(self._nodes) if value in node.output)
+        producer.output[list(producer.output).index(value)] = name
+        self._outputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+
+    def constant(self, array: NDArray[Any]) -> str:
+        self._constants += 1
+        name = f"constant_{self._constants}"
+        self._file.add(name, array)
+        return name
+
+    def op(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node with one output. A kind that starts with "ms." is one of ONNX Runtime's own operators."""
+        return self.multi(kind, inputs, [0], **attributes)[0]
+
+    def multi(self, kind: str, inputs: Sequence[Operand], slots: Sequence[int], **attributes: Any) -> list[str]:
+        """Add a node, and return its outputs at `slots`."""
+        domain = _MICROSOFT if kind.startswith("ms.") else None
+        kind = kind.removeprefix("ms.")
+        name = attributes.pop("name", f"{kind}_{len(self._nodes)}")
+        names = [self._operand(operand) for operand in inputs]
+        while not names[-1]:
+            names.pop()
+        outputs = [f"{name}.{slot}" if slot in slots else "" for slot in range(max(slots) + 1)]
+        self._nodes.append(helper.make_node(kind, names, outputs, name=name, domain=domain, **attributes))
+        return [outputs[slot] for slot in slots]
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", value, to=_onnx_type(dtype))
+
+    def save(self) -> int:
+        """Write the model, and return its number of external data files."""
+        graph = helper.make_graph(self._nodes, self._name, self._inputs, self._outputs)
+        opsets = [helper.make_opsetid("", self._opset), helper.make_opsetid(_MICROSOFT, 1)]
+        return self._file.finish(helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="inlaid"))
+
+    def _operand(self, operand: Operand) -> str:
+        if operand is None or isinstance(operand, str):
+            return operand or ""
+        return self.constant(np.array(operand, np.int64) if isinstance(operand, list) else operand)
+
+
+def _onnx_type(dtype: DTypeLike) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,0 +1,125 @@
+"""Everything that differs between float32, float16 and int8 graphs.
+
+The residual stream and the norms are float32 in all three. Between one norm and the next, values have the precision's
+working type: `narrow` enters it and `widen` leaves it.
+"""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inlaid.core.errors import InputError
+from inlaid.export.checkpoint import Floats
+from inlaid.export.graph import Graph
+
+
+class Float32:
+    suffix: ClassVar[str] = ""
+    opset: ClassVar[int] = 18
+    working: ClassVar[type[np.floating[Any]]] = np.float32
+    # The decoder's MLP is computed this many times too small, and scaled back in float32.
+    headroom: ClassVar[int] = 1
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def narrow(self, x: str) -> str:
+        return x
+
+    def widen(self, x: str) -> str:
+        return x
+
+    def array(self, values: Floats) -> NDArray[Any]:
+        """A constant in the working type."""
+        return values
+
+    def matmul(self, x: str, weight: Floats) -> str:
+        """`x` times a weight shaped (outputs, inputs), which may be overwritten."""
+        return self.graph.op("MatMul", x, self.array(weight).T)
+
+    def lookup(self, table: Floats, ids: str) -> str:
+        """Rows of a table, which may be overwritten, as float32."""
+        return self.widen(self.graph.op("Gather", self.array(table), ids))
+
+    def tokens_changed(self) -> None:
+        """Say that the products from here on are over another number of tokens than those before."""
+
+
+class Float16(Float32):
+    suffix = "_fp16"
+    working = np.float16
+    # Llama's MLP gives a few tokens values in the tens of thousands, and float16 ends at 65,504.
+    headroom = 16
+
+    def narrow(self, x: str) -> str:
+        return self.graph.cast(x, np.float16)
+
+    def widen(self, x: str) -> str:
+        return self.graph.cast(x, np.float32)
+
+    def array(self, values: Floats) -> NDArray[Any]:
+        largest = max(values.max(), -values.min())
+        if largest > np.finfo(np.float16).max:
+            raise InputError("unsupported_model", f"A weight of {largest:g} does not fit fp16. Export fp32 or int8.")
+        return values.astype(np.float16)
+
+
+class Int8(Float32):
+    """Weights have a scale per output, and activations one per token, so no token's rounding depends on another's."""
+
+    suffix = "_int8"
+    opset = 21  # for QuantizeLinear's block_size
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._quantized: dict[str, tuple[str, str]] = {}
+        self._zero_points: str | None = None
+
+    def matmul(self, x: str, weight: Floats) -> str:
+        if x not in self._quantized:
+            self._quantized[x] = self._quantize_tokens(x, weight.shape[1])
+        levels, scales = self._quantized[x]
+        weight_levels, weight_scales = quantize_for_matmul(weight)
+        zero = np.array(128, np.uint8)
+        return self.graph.op("ms.MatMulIntegerToFloat", levels, weight_levels.T, scales, weight_scales, zero)
+
+    def lookup(self, table: Floats, ids: str) -> str:
+        g = self.graph
+        levels, scales = _quantize(table, _row_peaks(table))
+        return g.op("Mul", g.cast(g.op("Gather", levels, ids), np.float32), g.op("Gather", scales[:, None], ids))
+
+    def tokens_changed(self) -> None:
+        self._zero_points = None
+
+    def _quantize_tokens(self, x: str, width: int) -> tuple[str, str]:
+        g = self.graph
+        scales = g.op("Mul", g.op("ReduceMax", g.op("Abs", x), [-1]), np.array(1 / 127, np.float32))
+        if self._zero_points is None:
+            self._zero_points = g.op("Expand", np.array(128, np.uint8), g.op("Shape", scales))
+        return g.op("QuantizeLinear", x, scales, self._zero_points, axis=-1, block_size=width), scales
+
+
+def quantize_for_matmul(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """Levels and a scale per row, such that no x86 CPU saturates on them.
+
+    Without VNNI, x86 multiplies two neighbouring weights by two unsigned bytes and adds them in 16 bits, clamping
+    silently. That is exact while the pair sums to at most 128 in size (255 × 128 < 2¹⁵), so the scale covers those
+    sums too. It costs about half a bit, where 7-bit weights would cost a whole one.
+    """
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    return _quantize(weight, np.maximum(_row_peaks(weight), _row_peaks(pairs)))
+
+
+def _row_peaks(matrix: Floats) -> Floats:
+    peaks: Floats = np.maximum(matrix.max(axis=1, initial=0), -matrix.min(axis=1, initial=0))
+    return peaks
+
+
+def _quantize(matrix: Floats, peaks: Floats) -> tuple[NDArray[np.int8], Floats]:
+    scales = np.maximum(peaks / 127, np.finfo(np.float32).tiny, dtype=np.float32)
+    matrix /= scales[:, None]
+    return np.rint(matrix, out=matrix).astype(np.int8), scales
+
+
+PRECISIONS: dict[str, type[Float32]] = {"fp32": Float32, "int8": Int8, "fp16": Float16}

@@ -1,0 +1,107 @@
+"""Writes one ONNX model without holding its weights in memory.
+
+Weights go to external data files as they arrive. If the whole model then fits under the limit, they are copied into
+the .onnx file, whose protobuf framing is written here because the library can only serialize a message whole.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+# Shape inference cannot read external tensors, so shapes, axes and the like stay in the graph.
+_SMALL = 1024
+# ONNX Runtime maps external tensors in place, and its kernels want them aligned.
+_ALIGNMENT = 4096
+
+
+class _Stored(NamedTuple):
+    tensor: TensorProto  # its name, type and shape
+    file: Path
+    offset: int
+    length: int
+
+
+class ModelFile:
+    """`limit` is the most bytes in one file. A tensor larger than that gets a data file to itself."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self._path = path
+        self._limit = limit
+        self._small: list[TensorProto] = []
+        self._stored: list[_Stored] = []
+        self._data_files: list[Path] = []
+
+    def add(self, name: str, array: NDArray[Any]) -> None:
+        if array.nbytes < _SMALL:
+            self._small.append(numpy_helper.from_array(array, name))
+            return
+        path, offset = self._place(array.nbytes)
+        with path.open("ab") as file:
+            file.write(bytes(offset - file.tell()))
+            # In slabs, so that a transposed view is never copied whole.
+            for slab in np.array_split(array, 1 + array.nbytes // 2**22):
+                file.write(slab.tobytes())
+        tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+        self._stored.append(_Stored(tensor, path, offset, array.nbytes))
+
+    def finish(self, model: ModelProto) -> int:
+        """Write the .onnx file, and return the number of data files left beside it."""
+        model.graph.initializer.extend(self._small)
+        heads = [_inline_head(stored) for stored in self._stored]
+        weight_bytes = sum(map(len, heads)) + sum(stored.length for stored in self._stored)
+        if model.ByteSize() + weight_bytes < self._limit:
+            self._write_whole(model, heads, weight_bytes)
+        else:
+            model.graph.initializer.extend(map(_reference, self._stored))
+            self._path.write_bytes(model.SerializeToString())
+        return len(self._data_files)
+
+    def _place(self, length: int) -> tuple[Path, int]:
+        if self._stored:
+            last = self._stored[-1]
+            offset = -(-(last.offset + last.length) // _ALIGNMENT) * _ALIGNMENT
+            if offset + length <= self._limit:
+                return last.file, offset
+        number = f"_{len(self._data_files)}" if self._data_files else ""
+        self._data_files.append(self._path.with_name(f"{self._path.name}_data{number}"))
+        return self._data_files[-1], 0
+
+    def _write_whole(self, model: ModelProto, heads: list[bytes], weight_bytes: int) -> None:
+        graph = model.graph.SerializeToString()
+        model.ClearField("graph")
+        with self._path.open("wb") as file:
+            file.write(model.SerializeToString())
+            file.write(_field(ModelProto.GRAPH_FIELD_NUMBER, len(graph) + weight_bytes) + graph)
+            for head, stored in zip(heads, self._stored, strict=True):
+                with stored.file.open("rb") as source:
+                    source.seek(stored.offset)
+                    file.write(head)
+                    file.write(source.read(stored.length))
+        while self._data_files:
+            self._data_files.pop().unlink()
+
+
+def _reference(stored: _Stored) -> TensorProto:
+    tensor = stored.tensor
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": stored.file.name, "offset": stored.offset, "length": stored.length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def _inline_head(stored: _Stored) -> bytes:
+    """Everything of a graph's initializer that comes before the tensor's own bytes."""
+    tensor: bytes = stored.tensor.SerializeToString() + _field(TensorProto.RAW_DATA_FIELD_NUMBER, stored.length)
+    return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(tensor) + stored.length) + tensor
+
+
+def _field(number: int, length: int) -> bytes:
+    """The start of a length-delimited protobuf field whose number is below 16: its tag, then a varint."""
+    head = bytearray([number << 3 | 2])
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*head, length])
