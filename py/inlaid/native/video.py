@@ -1,0 +1,175 @@
+"""Video files in CPython, through PyAV. `js/browser/video.ts` follows the same rules."""
+
+import io
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inlaid.core.host import Clip, Decoded, HostFailure
+from inlaid.native.containers import boxes_are_whole
+
+if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
+
+# FFmpeg is told which demuxer to use. Left to choose, it would also take playlists, which name other files and URLs.
+_DEMUXERS = {
+    "mov": rb"....(ftyp|moov|mdat|wide|free)",
+    "matroska": rb"\x1a\x45\xdf\xa3",
+    "avi": rb"RIFF....AVI ",
+    "flv": rb"FLV\x01",
+    "gif": rb"GIF8[79]a",
+    "ogg": rb"OggS",
+    "mpeg": rb"\0\0\x01\xba",
+    "mpegts": rb"(G.{187}){3}",
+}
+_INDEXED = ("mov", "matroska")  # these give every frame's time, and seek exactly
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+# The EXIF orientation for the signs of a display matrix's a, b, c and d.
+_ORIENTATIONS = {
+    (-1, 0, 0, 1): 2,
+    (-1, 0, 0, -1): 3,
+    (1, 0, 0, -1): 4,
+    (0, 1, 1, 0): 5,
+    (0, 1, -1, 0): 6,
+    (0, -1, -1, 0): 7,
+    (0, -1, 1, 0): 8,
+}
+
+
+def probe_video(data: bytes) -> Clip:
+    """A clip's upright size and its frames' times. Only the first frame is decoded: PyAV gives the rotation there."""
+    with _open(data) as (container, stream):
+        size = stream.width, stream.height
+        ticks, _ = _timeline(container, stream)
+        times = [float((tick - ticks[0]) * (stream.time_base or 1)) for tick in ticks]
+    with _open(data) as (container, stream):
+        width, height = size[::-1] if _orientation(next(container.decode(stream))) > 4 else size
+    return {"width": width, "height": height, "times": times, "rate": _rate(times)}
+
+
+def frames(data: bytes, indices: Sequence[int]) -> Iterator[Decoded]:
+    """The frames at rising `indices`, one in memory at a time."""
+    with _open(data) as (container, stream):
+        width, height = stream.width, stream.height
+        stream.thread_type = "AUTO"
+        for frame in (_by_time if _demuxer(data) in _INDEXED else _by_count)(container, stream, indices):
+            # A recording may change size part-way; the core has planned for one.
+            pixels = frame.to_ndarray(format="rgb24", width=width, height=height)
+            yield {"pixels": np.ascontiguousarray(pixels), "alpha": False, "orientation": _orientation(frame)}
+
+
+def _demuxer(data: bytes) -> str:
+    for name, pattern in _DEMUXERS.items():
+        if re.match(pattern, data, re.DOTALL):
+            return name
+    raise HostFailure("unknown")
+
+
+def _is_whole(data: bytes, demuxer: str) -> bool:
+    """FFmpeg would give what there is of a cut file, as if it were a shorter clip."""
+    if demuxer == "mov":
+        return boxes_are_whole(data)
+    if demuxer == "avi":
+        return 8 + int.from_bytes(data[4:8], "little") <= len(data)
+    if demuxer != "matroska":
+        return True
+    at = data.find(_MATROSKA_SEGMENT, 0, 256) + 4
+    if not 4 <= at < len(data):
+        return False
+    # The length is a number of up to 8 bytes, whose first set bit says how many. Live recorders write all ones.
+    width = 9 - data[at].bit_length()
+    unknown = (1 << 7 * width) - 1
+    length = int.from_bytes(data[at : at + width]) & unknown
+    return length == unknown or at + width + length <= len(data)
+
+
+@contextmanager
+def _open(data: bytes) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    demuxer = _demuxer(data)
+    if not _is_whole(data, demuxer):
+        raise HostFailure("incomplete")
+    try:
+        import av
+    except ImportError:
+        raise HostFailure("unavailable", "PyAV: pip install 'inlaid[video]'") from None
+    try:
+        options = {"protocol_whitelist": "none"}
+        with av.open(io.BytesIO(data), "r", demuxer, container_options=options, metadata_errors="ignore") as container:
+            cover = av.stream.Disposition.attached_pic
+            stream = next((stream for stream in container.streams.video if not stream.disposition & cover), None)
+            if stream is None:
+                raise HostFailure("damaged", "it has no video track")
+            if stream.codec_context is None:
+                raise HostFailure("unsupported", "UNKNOWN CODEC")
+            yield container, stream
+    except (HostFailure, MemoryError):
+        raise
+    except StopIteration:
+        raise HostFailure("damaged", "some of its frames cannot be decoded") from None
+    except Exception as error:
+        raise HostFailure("damaged", getattr(error, "strerror", None) or str(error)) from error
+
+
+def _timeline(container: "InputContainer", stream: "VideoStream") -> tuple[list[int], list[int]]:
+    """The times of the frames that are shown, and of the key frames, in the stream's ticks."""
+    ticks, keys = [], []
+    for packet in container.demux(stream):
+        # AVI has decoding times only.
+        tick = packet.dts if packet.pts is None or container.format.name == "avi" else packet.pts
+        if tick is None or not packet.size:
+            continue
+        if not packet.is_discard:  # trimming a clip without re-encoding leaves frames that are only decoded
+            ticks.append(tick)
+        if packet.is_keyframe:
+            keys.append(tick)
+    if not ticks:
+        raise HostFailure("damaged", "it has no frames")
+    return sorted(ticks), sorted(keys)
+
+
+def _by_time(container: "InputContainer", stream: "VideoStream", indices: Sequence[int]) -> Iterator["VideoFrame"]:
+    ticks, keys = _timeline(container, stream)
+    frame: Any = None
+    for index in indices:
+        target = ticks[index]
+        key = keys[max(bisect_right(keys, target) - 1, 0)]
+        if frame is None or key > frame.pts:
+            container.seek(key, stream=stream)
+            decoded, frame = container.decode(stream), None
+        while frame is None or frame.pts < target:
+            frame = next(decoded, None)
+            if frame is None:
+                raise HostFailure("damaged", f"frame {index} cannot be decoded")
+        yield frame
+
+
+def _by_count(container: "InputContainer", stream: "VideoStream", indices: Sequence[int]) -> Iterator["VideoFrame"]:
+    decoded = enumerate(container.decode(stream))
+    for index in indices:
+        frame = next((frame for position, frame in decoded if position == index), None)
+        if frame is None:
+            raise HostFailure("damaged", f"frame {index} cannot be decoded")
+        yield frame
+
+
+def _orientation(frame: "VideoFrame") -> int:
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    a, b, _, c, d = np.sign(np.frombuffer(bytes(matrix), np.int32)[:5]).tolist()
+    return _ORIENTATIONS.get((a, b, c, d), 1)
+
+
+def _rate(times: list[float]) -> float:
+    """Matroska rounds times to milliseconds, so prefer a whole or NTSC rate that fits as well: 30, not 29.999."""
+    steps, span = len(times) - 1, times[-1]
+    if not span:
+        return 1.0
+    whole = int(steps / span + 0.5)
+    usual = (float(whole), whole * 1000 / 1001)
+    return next((rate for rate in usual if rate and abs(steps / rate - span) <= 0.001), steps / span)
