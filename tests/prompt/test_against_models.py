@@ -114,3 +114,14 @@ def test_search_finds_what_plain_comparison_finds():
                 cursor = start + len(pattern)
                 disjoint.append((start, cursor))
         assert matches == disjoint
+
+
+def test_search_in_long_prompts_tells_apart_symbols_with_equal_low_bits():
+    rng = random.Random(7)
+    ids = [1, 2, 1 + 2**16, 2 - 2**16, -1, 2**40 + 1]
+    for alphabet, join in ((ids, tuple), ([*ids, 2**70], tuple), ("ab\U00010061\ud800é", "".join)):
+        for longest in (1, 3):
+            prompt = join(rng.choices(alphabet, k=2000))
+            patterns = {join([first, *symbols(rng, 0, longest - 1, alphabet)]) for first in alphabet[1::2] * 3}
+            expected = {p: [i for i in range(len(prompt)) if prompt[i : i + len(p)] == p] for p in patterns}
+            assert find_all(prompt, patterns) == expected
