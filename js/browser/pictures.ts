@@ -1,6 +1,7 @@
 /** Pictures in a browser, by its own decoders. */
 import { Container } from "../worker/containers";
-import { decodeWith, header } from "../worker/header";
+import { decodeWith } from "../worker/decoding";
+import { header } from "../worker/header";
 import { type Bytes, type Decoded, HostFailure, type Pictures } from "../worker/host";
 import { AS_STORED, readBack } from "./readback";
 import { frames, probeVideo } from "./video";
@@ -11,8 +12,8 @@ export const pictures: Pictures = {
     const file = open(bytes);
     return decodeWith(file, async () => {
       // Browsers apply EXIF in some containers only, so they see none. They all turn an AVIF by its own properties.
-      const picture = await read(new Blob(file.stripped())).catch((error) => {
-        throw file.format === "HEIC" && error instanceof DOMException ? new HostFailure("unsupported", "HEIC") : error;
+      const picture = await read(new Blob([file.stripped()])).catch((error) => {
+        throw file.format === "HEIC" && error instanceof DOMException ? file.unsupported() : error;
       });
       return file.exif ? { ...picture, orientation: file.orientation } : picture;
     });
@@ -31,7 +32,7 @@ export async function fromBitmap(bitmap: ImageBitmap): Promise<Decoded> {
 
 function open(bytes: Bytes): Container {
   const file = new Container(bytes);
-  if (file.format === "TIFF") throw new HostFailure("unsupported", file.format);
+  if (file.format === "TIFF") throw file.unsupported();
   return file;
 }
 

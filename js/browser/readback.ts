@@ -4,6 +4,7 @@
  * Privacy modes add noise to what a canvas gives back, and do not say so. A route is therefore used only after it has
  * returned a known picture exactly.
  */
+import { alphaIsAll } from "../worker/decoding";
 import { type Decoded, HostFailure } from "../worker/host";
 
 export const AS_STORED: ImageBitmapOptions = { premultiplyAlpha: "none", colorSpaceConversion: "none" };
@@ -58,7 +59,7 @@ async function throughFrame(bitmap: ImageBitmap): Promise<Decoded | undefined> {
     const data = new Uint8Array(width * height * 4);
     await frame.copyTo(data);
     if (frame.format?.startsWith("BGR")) swapRedAndBlue(data);
-    const alpha = frame.format?.endsWith("A") === true && !isOpaque(data);
+    const alpha = frame.format?.endsWith("A") === true && !alphaIsAll(255, data);
     return { data, width, height, channels: 4, alpha, orientation: exifOrientation(frame.rotation, frame.flip) };
   } finally {
     frame.close();
@@ -72,7 +73,7 @@ async function throughCanvas(bitmap: ImageBitmap): Promise<Decoded | undefined> 
   context.drawImage(bitmap, 0, 0);
   const data = new Uint8Array(context.getImageData(0, 0, width, height).data.buffer);
   context.canvas.width = 0; // frees its memory now
-  return { data, width, height, channels: 4, alpha: !isOpaque(data), orientation: 1 };
+  return { data, width, height, channels: 4, alpha: !alphaIsAll(255, data), orientation: 1 };
 }
 
 /** The orientation that means: turn clockwise by `rotation` degrees, then mirror left to right if `flip`. */
@@ -86,9 +87,4 @@ function swapRedAndBlue(data: Uint8Array): void {
     const word = words[at] as number;
     words[at] = (word & 0xff00ff00) | ((word & 0xff) << 16) | ((word >> 16) & 0xff);
   }
-}
-
-function isOpaque(rgba: Uint8Array): boolean {
-  for (let at = 3; at < rgba.length; at += 4) if (rgba[at] !== 255) return false;
-  return true;
 }

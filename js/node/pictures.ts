@@ -1,8 +1,9 @@
-/** Pictures in Node: sharp, which is loaded by the first decode, and bmp-ts for the format that it lacks. */
-import { decode as decodeBmp } from "bmp-ts";
+/** Pictures in Node, by sharp, which is loaded by the first decode. */
 import { Container } from "../worker/containers";
-import { decodeWith, header } from "../worker/header";
+import { alphaIsAll, decodeWith } from "../worker/decoding";
+import { header } from "../worker/header";
 import { type Decoded, HostFailure, type Pictures } from "../worker/host";
+import { readBmp } from "./bmp";
 import { frames, probeVideo } from "./video";
 
 export const pictures: Pictures = {
@@ -32,16 +33,15 @@ async function loadSharp() {
 }
 
 /** sharp's own binaries leave out HEVC, but it may have been built against a libvips that has it. */
-async function checkCodec({ format }: Container): Promise<void> {
-  if (format === "HEIC" && !(await loadSharp()).format.heif.input.fileSuffix?.includes(".heic")) {
-    throw new HostFailure("unsupported", format);
+async function checkCodec(file: Container): Promise<void> {
+  if (file.format === "HEIC" && !(await loadSharp()).format.heif.input.fileSuffix?.includes(".heic")) {
+    throw file.unsupported();
   }
 }
 
 async function readWithSharp(file: Container): Promise<Decoded> {
   const sharp = await loadSharp();
-  const parts = file.stripped();
-  const image = sharp(parts.length > 1 ? Buffer.concat(parts) : file.data, {
+  const image = sharp(file.stripped(), {
     ignoreIcc: true,
     // Warnings are for files that other decoders read, such as a JPEG with stray bytes between its segments.
     failOn: "error",
@@ -51,10 +51,23 @@ async function readWithSharp(file: Container): Promise<Decoded> {
   });
   const { space, hasAlpha } = await image.metadata();
   if (space === "cmyk") image.pipelineColourspace("cmyk").toColourspace("cmyk");
-  else if ((space === "b-w" || space === "grey16") && !hasAlpha) image.toColourspace("b-w");
+  else if (space === "b-w" && !hasAlpha) image.toColourspace("b-w");
+  if (file.frame && file.size) {
+    // Viewers show nothing around a first frame that is smaller than the canvas; sharp may show black.
+    const { left, top, width, height } = file.frame;
+    const [right, bottom] = [file.size.width - left - width, file.size.height - top - height];
+    image.extract(file.frame).extend({ left, top, right, bottom, background: "white" });
+  }
   const { data, info } = await image.raw().toBuffer({ resolveWithObject: true });
   const { width, height, channels } = info;
-  const picture = { data, width, height, channels, alpha: hasAlpha && !isOpaque(data), orientation: file.orientation };
+  const picture = {
+    data,
+    width,
+    height,
+    channels,
+    alpha: hasAlpha && !alphaIsAll(255, data),
+    orientation: file.orientation,
+  };
   return space === "cmyk" ? { ...picture, data: inksToLight(data, channels), channels: 4, alpha: hasAlpha } : picture;
 }
 
@@ -67,15 +80,4 @@ function inksToLight(data: Uint8Array, channels: number): Uint8Array {
     data[out++] = channels > 4 ? (data[at + 4] as number) : 255;
   }
   return data.subarray(0, out);
-}
-
-function isOpaque(rgba: Uint8Array): boolean {
-  for (let at = 3; at < rgba.length; at += 4) if (rgba[at] !== 255) return false;
-  return true;
-}
-
-async function readBmp(file: Container): Promise<Decoded> {
-  const bytes = Buffer.from(file.data.buffer, file.data.byteOffset, file.data.length);
-  const { data, width, height } = decodeBmp(bytes, { toRGBA: true, maxResolutionInMP: Number.POSITIVE_INFINITY });
-  return { data, width, height, channels: 4, alpha: false, orientation: 1 };
 }

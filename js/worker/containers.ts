@@ -59,6 +59,8 @@ export class Container extends Reader {
   exif?: Bytes;
   /** The stored size, for the formats whose walk passes it. */
   size?: { width: number; height: number };
+  /** Where a GIF's first frame lies on its canvas. */
+  frame?: { left: number; top: number; width: number; height: number };
   /** Byte ranges that a decoder must not see, each with what stands in its place. */
   readonly metadata: [start: number, end: number, filler?: Bytes][] = [];
 
@@ -88,16 +90,27 @@ export class Container extends Reader {
     }
   }
 
-  /** The file without its metadata, in pieces that share its memory. */
-  stripped(): Bytes[] {
-    const parts: Bytes[] = [];
-    let at = 0;
-    for (const [start, end, filler] of this.metadata) {
-      if (start > at) parts.push(this.data.subarray(at, start));
-      if (filler) parts.push(filler);
-      at = end;
+  /** The file without its metadata. */
+  stripped(): Bytes {
+    if (!this.metadata.length) return this.data;
+    const result = new Uint8Array(this.data.length + 1); // a GIF may gain its trailer
+    let [from, length] = [0, 0];
+    const append = (part: ArrayLike<number>) => {
+      result.set(part, length);
+      length += part.length;
+    };
+    for (const [start, end, filler = []] of this.metadata) {
+      append(this.data.subarray(from, start));
+      append(filler);
+      from = end;
     }
-    return [...parts, this.data.subarray(at)];
+    append(this.data.subarray(from));
+    return result.subarray(0, length);
+  }
+
+  /** The refusal when the decoder is missing. A cut file is called that first, as it is on every host. */
+  unsupported(): HostFailure {
+    return this.complete ? new HostFailure("unsupported", this.format) : new HostFailure("incomplete");
   }
 
   /** What a decoder's error means for this file. */
@@ -108,7 +121,7 @@ export class Container extends Reader {
   }
 }
 
-/** A tag's integers in the first directory of a TIFF file or an EXIF block. None, if it has no such tag. */
+/** A tag's integers in the first directory of a TIFF file or an EXIF block. Empty if it has no such tag. */
 function tiffTag(tiff: Reader, tag: number): number[] {
   const order = tiff.text(0, 2);
   if (order !== "II" && order !== "MM") return [];
@@ -126,6 +139,8 @@ function tiffTag(tiff: Reader, tag: number): number[] {
   }
   return [];
 }
+
+const ascii = (text: string) => new TextEncoder().encode(text);
 
 function jpeg(file: Container): boolean {
   const { data } = file;
@@ -171,14 +186,13 @@ function gif(file: Container): boolean {
   };
   let at = afterPalette(13, byte(10));
   while (byte(at) !== 0x2c) at = byte(at) === 0x21 ? afterBlocks(at + 2) : at + 1;
-  file.size = {
-    width: Math.max(short(6), short(at + 1) + short(at + 5)),
-    height: Math.max(short(8), short(at + 3) + short(at + 7)),
-  };
+  const [left, top, width, height] = [short(at + 1), short(at + 3), short(at + 5), short(at + 7)];
+  file.frame = { left, top, width, height };
+  file.size = { width: Math.max(short(6), left + width), height: Math.max(short(8), top + height) };
   const end = afterBlocks(afterPalette(at + 10, byte(at + 9)) + 1);
-  // Later frames are cut off, and the canvas is made to hold the first: not every decoder would grow it.
-  const screen = new Uint8Array(new Uint16Array([file.size.width, file.size.height]).buffer);
-  file.metadata.push([6, 10, screen], [end, file.data.length, Uint8Array.of(0x3b)]);
+  // Decoders resize the canvas by rules of their own if the frame overflows it or the version is 87a.
+  const canvas = new Uint8Array(Uint16Array.of(file.size.width, file.size.height).buffer);
+  file.metadata.push([3, 6, ascii("89a")], [6, 10, canvas], [end, file.data.length, ascii(";")]);
   return true;
 }
 
@@ -188,7 +202,7 @@ function webp(file: Container): boolean {
     const length = file.uint(at + 4, 4, true);
     if (file.text(at, 4) === "EXIF") {
       file.exif ??= file.data.subarray(at + 8, at + 8 + length);
-      file.metadata.push([at, at + 4, new TextEncoder().encode("JUNK")]); // renamed, so that the file's length holds
+      file.metadata.push([at, at + 4, ascii("JUNK")]); // renamed, so that the file's length holds
     }
     at += 8 + length + (length % 2);
   }
@@ -202,6 +216,10 @@ function bmp(file: Container): boolean {
       ? [uint(18, 2), uint(20, 2), uint(24, 2), 0]
       : [uint(18, 4), Math.abs(uint(22, 4) | 0), uint(28, 2), uint(30, 4)];
   file.size = { width, height };
+  if (compression === 0 && bits === 32 && uint(14, 4) >= 56) {
+    // The colour masks mean nothing in this kind of file, but some decoders apply them.
+    file.metadata.push([54, 70, new Uint8Array(Uint32Array.of(0xff0000, 0xff00, 0xff, 0).buffer)]);
+  }
   // Some writers leave out the last row's padding.
   const rows = Math.ceil((width * bits) / 32) * 4 * (height - 1) + Math.ceil((width * bits) / 8);
   return uint(10, 4) + (compression === 0 || compression === 3 ? rows : uint(34, 4)) <= file.data.length;
@@ -243,6 +261,12 @@ export function boxesAreWhole(file: Reader): boolean {
   return seen.has("mdat") && seen.size > 1;
 }
 
+function avif(file: Container): boolean {
+  // An animation also holds its first frame as a still picture, and libvips opens only files that claim to be one.
+  if (file.text(8, 4) === "avis") file.metadata.push([8, 12, ascii("avif")]);
+  return boxesAreWhole(file);
+}
+
 const WALKS = {
   JPEG: jpeg,
   PNG: png,
@@ -250,6 +274,6 @@ const WALKS = {
   WEBP: webp,
   BMP: bmp,
   TIFF: tiff,
-  AVIF: boxesAreWhole,
+  AVIF: avif,
   HEIC: boxesAreWhole,
 };

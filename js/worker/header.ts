@@ -2,27 +2,13 @@
 import { PNG } from "image-size/types/png";
 import { WEBP } from "image-size/types/webp";
 import { boxes, type Container } from "./containers";
-import { type Decoded, type Header, HostFailure } from "./host";
+import type { Header } from "./host";
 
 export function header(file: Container): Header {
   try {
     const size = storedSize(file);
-    if (!size || size.width < 1 || size.height < 1) throw new Error("its header gives no size");
+    if (!size || size.width < 1 || size.height < 1) throw new Error("it has no pixels");
     return upright({ ...size, orientation: file.orientation });
-  } catch (error) {
-    throw file.failure(error);
-  }
-}
-
-/** Runs a decoder on a whole file. The core has planned for the header's size, so no other may come out. */
-export async function decodeWith(file: Container, decoder: () => Promise<Decoded>): Promise<Decoded> {
-  if (!file.complete) throw new HostFailure("incomplete");
-  const expected = header(file);
-  try {
-    const picture = await decoder();
-    const { width, height } = upright(picture);
-    if (width === expected.width && height === expected.height) return picture;
-    throw new Error(`its header says ${expected.width}×${expected.height}, but it holds ${width}×${height}`);
   } catch (error) {
     throw file.failure(error);
   }

@@ -6,7 +6,7 @@ before its decoder sees the file, by the same rules: `js/worker/containers.ts` i
 
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -44,8 +44,12 @@ class Container:
     format: str
     complete: bool = False
     exif: bytes | None = None
-    size: tuple[int, int] | None = None  # for the formats whose size Pillow cannot read without allocating it
+    size: tuple[int, int] = (0, 0)  # for the formats that Pillow cannot open without allocating or warning
     metadata: list[tuple[int, int]] = field(default_factory=list)  # byte ranges that a decoder must not see
+
+    def unsupported(self) -> HostFailure:
+        """The refusal when the decoder is missing. A cut file is called that first, as it is on every host."""
+        return HostFailure("unsupported", self.format) if self.complete else HostFailure("incomplete")
 
     def stripped(self, limit: int | None = None) -> bytes:
         """The file without its metadata, or the first `limit` bytes of that."""
@@ -82,7 +86,7 @@ def orientation(exif: bytes | None) -> int:
 
 
 def _tiff_tag(data: bytes, tag: int) -> tuple[int, ...]:
-    """A tag's integers in the first directory of a TIFF file or an EXIF block. None, if it has no such tag."""
+    """A tag's integers in the first directory of a TIFF file or an EXIF block. Empty if it has no such tag."""
     order = {b"II": "<", b"MM": ">"}.get(data[:2])
     if order is None:
         return ()
@@ -114,16 +118,21 @@ def _jpeg(file: Container) -> bool:
     return False
 
 
-def _png(file: Container) -> bool:
+def png_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Each chunk's kind and byte range, with its length and checksum."""
     at, kind = 8, b""
     while kind != b"IEND":
-        length, kind = struct.unpack_from(">I4s", file.data, at)
-        start, at = at, at + length + 12
+        length, kind = struct.unpack_from(">I4s", data, at)
+        yield kind, at, (at := at + length + 12)
+
+
+def _png(file: Container) -> bool:
+    for kind, start, end in png_chunks(file.data):
         if kind not in _PNG_PIXEL_CHUNKS:
-            file.metadata.append((start, at))
+            file.metadata.append((start, end))
         if kind == b"eXIf" and file.exif is None:
-            file.exif = file.data[start + 8 : at - 4]
-    return at <= len(file.data)
+            file.exif = file.data[start + 8 : end - 4]
+    return end <= len(file.data)
 
 
 def _gif(file: Container) -> bool:
@@ -137,7 +146,7 @@ def _gif(file: Container) -> bool:
             at += data[at] + 1
         return at + 1
 
-    file.size = screen_width, screen_height = struct.unpack_from("<HH", data, 6)
+    screen_width, screen_height = struct.unpack_from("<HH", data, 6)
     at = after_palette(13, data[10])
     while data[at] != ord(","):
         at = after_blocks(at + 2) if data[at] == ord("!") else at + 1
@@ -188,6 +197,7 @@ def _tiff(file: Container) -> bool:
     # No rule says which of these samples are black and white.
     if any(bits > 16 for bits in tag(258)) or any(kind in (2, 3) for kind in tag(339)):
         raise HostFailure("unsupported", "32-BIT OR SIGNED TIFF")
+    file.size = (tag(256) or (0,))[0], (tag(257) or (0,))[0]
     strips = zip(tag(273) or tag(324), tag(279) or tag(325), strict=False)
     return all(start + length <= len(file.data) for start, length in strips)
 

@@ -14,20 +14,19 @@ _LAYOUTS = {"L": "L", "RGB": "RGBX", "RGBX": "RGBX", "RGBA": "RGBA"}
 _OPAQUE_BLOCK = 1 << 16
 
 
-def load(image: ImageFile.ImageFile, stored_size: tuple[int, int], bits: int = 8) -> Array:
-    """Decode an image that nobody else holds. `bits` is the depth of the file's samples."""
-    if image.mode not in _LAYOUTS or "transparency" in image.info or image.format == "GIF":
-        # Given memory to decode into, Pillow does not apply its own pixel limit.
-        image.im = Image.new(image.mode, stored_size, None).im
-        return copy(image, bits)
-    pixels, view = _allocate(image.mode, stored_size)
+def load_pixels(image: ImageFile.ImageFile, bits: int = 8) -> Array:
+    """Decode an image that nobody else holds. Given memory to decode into, Pillow applies no pixel limit."""
+    if image.mode not in _LAYOUTS or "transparency" in image.info:
+        image.im = Image.new(image.mode, image.size, None).im
+        return copy_pixels(image, bits)
+    pixels, view = _allocate(image.mode, image.size)
     image.im = view.im
     image.load()
-    return pixels if image.im is view.im else copy(image, bits)
+    return pixels if image.im is view.im else copy_pixels(image, bits)
 
 
-def copy(image: Image.Image, bits: int = 8) -> Array:
-    """The pixels of an image in any mode. The last of two or four channels is alpha if `has_alpha(image)`."""
+def copy_pixels(image: Image.Image, bits: int = 8) -> Array:
+    """The pixels of an image in any mode, with alpha last if it has transparency. `bits` is its file's depth."""
     image.load()
     key = image.info.get("transparency")
     if image.mode.startswith("I"):
@@ -38,18 +37,14 @@ def copy(image: Image.Image, bits: int = 8) -> Array:
         return _keyed(grey, grey == (key * 255 // (2**bits - 1) if bits in (2, 4) and key < 2**bits else key))
     if image.mode == "La":
         image = image.convert("LA")
-    if has_alpha(image):
+    if image.has_transparency_data:
         return _copy(image if image.mode == "RGBA" else image.convert("RGBA"))
     if image.mode in _LAYOUTS:
         return _copy(image)
     return _copy(image.convert("L" if image.mode in ("1", "F") else "RGB"))
 
 
-def has_alpha(image: Image.Image) -> bool:
-    return image.has_transparency_data
-
-
-def decoded(pixels: Array, alpha: bool, orientation: int) -> Decoded:
+def as_decoded(pixels: Array, alpha: bool, orientation: int) -> Decoded:
     """Most screenshots have an alpha channel that is opaque throughout, and the core need not flatten those."""
     if alpha and pixels.shape[2] == 4:
         alpha = not _is_opaque(pixels)
