@@ -29,6 +29,11 @@ export class Tokenizer {
       throw new HostFailure("damaged", (error as Error).message);
     }
     const { added, model, post_processor } = this.#pipeline;
+    const normalized = added
+      .filter((token) => token.normalized)
+      .map((token) => ({ ...token, content: this.#normalize(token.content) }));
+    // A token that is matched after normalizing also decodes to its normalized form.
+    for (const { id, content } of normalized) model.vocab[id] = content;
     for (const { id, content, special } of added) {
       model.vocab[id] ??= content;
       this.#addedIds.set(content, id);
@@ -39,9 +44,7 @@ export class Tokenizer {
       .map(({ id, content, special, lstrip, rstrip }) => ({ id, content, special, lstrip, rstrip }))
       .sort((a, b) => a.id - b.id);
     this.#raw = new TokenFinder(added.filter((token) => !token.normalized));
-    this.#normalized = new TokenFinder(
-      added.filter((token) => token.normalized).map((token) => ({ ...token, content: this.#normalize(token.content) })),
-    );
+    this.#normalized = new TokenFinder(normalized);
     // No token is empty, so an empty one shows where the post-processor puts the text.
     const frame = post_processor?.post_process([""]).tokens ?? [""];
     this.prefix = this.tokenIds(frame.slice(0, frame.indexOf(""))).filter((id) => id !== null);
