@@ -4,7 +4,7 @@
  * Privacy modes add noise to what a canvas gives back, and do not say so. A route is therefore used only after it has
  * returned a known picture exactly.
  */
-import { alphaIsAll } from "../worker/decoding";
+import { alphaIsAll, exifOrientation } from "../worker/decoding";
 import { type Decoded, HostFailure } from "../worker/host";
 
 export const AS_STORED: ImageBitmapOptions = { premultiplyAlpha: "none", colorSpaceConversion: "none" };
@@ -74,11 +74,6 @@ async function throughCanvas(bitmap: ImageBitmap): Promise<Decoded | undefined> 
   const data = new Uint8Array(context.getImageData(0, 0, width, height).data.buffer);
   context.canvas.width = 0; // frees its memory now
   return { data, width, height, channels: 4, alpha: !alphaIsAll(255, data), orientation: 1 };
-}
-
-/** The orientation that means: turn clockwise by `rotation` degrees, then mirror left to right if `flip`. */
-export function exifOrientation(rotation = 0, flip = false): number {
-  return (flip ? [2, 5, 4, 7] : [1, 6, 3, 8])[rotation / 90] ?? 1;
 }
 
 function swapRedAndBlue(data: Uint8Array): void {

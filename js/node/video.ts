@@ -1,9 +1,21 @@
-/** Video files in Node, which has no decoder of its own. */
+/** Video files in Node, decoded by @mediabunny/server. That carries FFmpeg, so only those who need it install it. */
+import { type Library, readClip, readFrames } from "../worker/clips";
 import { HostFailure, type Pictures } from "../worker/host";
 
-function unavailable(): never {
-  throw new HostFailure("unavailable", "a video decoder, which Node lacks: pass the clip as a list of frames");
-}
+export const probeVideo: Pictures["probeVideo"] = async (bytes) => readClip(await load(), bytes);
 
-export const probeVideo: Pictures["probeVideo"] = async () => unavailable();
-export const frames: Pictures["frames"] = unavailable;
+export const frames: Pictures["frames"] = async function* (bytes, indices) {
+  // Looking for a hardware decoder writes a line to stderr for each kind that is missing.
+  yield* readFrames(await load(), bytes, indices, { hardwareAcceleration: "prefer-software" });
+};
+
+async function load(): Promise<Library> {
+  // The decoders register with the installed mediabunny, so bundlers must not see these names and copy it.
+  const installed = (name: string) => import(/* webpackIgnore: true */ /* @vite-ignore */ name);
+  try {
+    (await installed("@mediabunny/server")).registerMediabunnyServer();
+    return await installed("mediabunny");
+  } catch {
+    throw new HostFailure("unavailable", "a video decoder: npm install mediabunny @mediabunny/server");
+  }
+}

@@ -1,4 +1,4 @@
-/** What Node's and the browser's picture decoders have in common. */
+/** What Node's and the browser's decoders have in common. */
 import type { Container } from "./containers";
 import { header, upright } from "./header";
 import { type Decoded, HostFailure } from "./host";
@@ -21,4 +21,9 @@ export async function decodeWith(file: Container, decoder: () => Promise<Decoded
 export function alphaIsAll(level: number, rgba: Uint8Array): boolean {
   for (let at = 3; at < rgba.length; at += 4) if (rgba[at] !== level) return false;
   return true;
+}
+
+/** The orientation that means: turn clockwise by `rotation` degrees, then mirror left to right if `flip`. */
+export function exifOrientation(rotation = 0, flip = false): number {
+  return (flip ? [2, 5, 4, 7] : [1, 6, 3, 8])[rotation / 90] ?? 1;
 }

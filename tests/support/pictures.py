@@ -320,7 +320,8 @@ def _tiffs():
 def _heifs():
     photo = _photo()
     rgba = np.dstack([photo, photo[..., 1]])
-    yield _lossy("alpha.avif", save(rgba, "AVIF", subsampling="4:4:4"), levels=4)
+    cut_out = np.dstack([photo, np.where(np.arange(HEIGHT)[:, None] < 8, 0, np.full_like(photo[..., 0], 255))])
+    yield _lossy("alpha.avif", save(cut_out, "AVIF", subsampling="4:4:4", quality=100), levels=4)
     yield _lossy("grey.avif", save(photo[..., 0], "AVIF"), levels=4)
     yield _lossy("profile.avif", save(photo, "AVIF", icc_profile=_swapped_profile()), levels=4)
     yield _heic_case("alpha", heic(rgba, quality=-1, chroma=444), over_white(photo, rgba[..., 3]))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # FFmpeg is told which demuxer to use. Left to choose, it would also take playlists, which name other files and URLs.
 _DEMUXERS = {
-    "mov": rb"....(ftyp|moov|mdat|wide|free)",
+    "mov": rb"....(ftyp(?!avif|hei[cx]|mif1)|moov|mdat|wide|free)",
     "matroska": rb"\x1a\x45\xdf\xa3",
     "avi": rb"RIFF....AVI ",
     "flv": rb"FLV\x01",
