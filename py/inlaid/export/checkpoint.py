@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes  # noqa: F401  (importing it teaches numpy the bfloat16 that safetensors asks for)
 import numpy as np
@@ -23,6 +23,14 @@ _PREFIXES = {
     "vision.": r"(model\.)?(vision_model|vision_tower(\.vision_model)?)\.",
     "projector.": r"(model\.)?(connector\.modality_projection|multi_modal_projector)\.",
 }
+
+
+class Source(Protocol):
+    """Where a graph's builder gets its weights."""
+
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, *shape: int) -> Floats: ...
 
 
 class _Entry(NamedTuple):

@@ -61,7 +61,9 @@ class Graph:
 
     def save(self) -> int:
         """Write the model, and return its number of external data files."""
-        graph = helper.make_graph(self._nodes, self._name, self._inputs, self._outputs)
+        # The main output is made last and listed first, where callers that go by position look for it.
+        outputs = self._outputs[-1:] + self._outputs[:-1]
+        graph = helper.make_graph(self._nodes, self._name, self._inputs, outputs)
         opsets = [helper.make_opsetid("", self._opset), helper.make_opsetid(_MICROSOFT, 1)]
         return self._file.finish(helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="inlaid"))
 

@@ -1,11 +1,11 @@
 """The steps that the image encoders and the decoder share."""
 
-from inlaid.export.checkpoint import Floats, Weights
+from inlaid.export.checkpoint import Floats, Source
 from inlaid.export.precision import Float32
 
 
 class Layers:
-    def __init__(self, precision: Float32, weights: Weights) -> None:
+    def __init__(self, precision: Float32, weights: Source) -> None:
         self.graph = precision.graph
         self.precision = precision
         self.weights = weights
@@ -24,8 +24,11 @@ class Layers:
     def activate(self, x: str, kind: str, bias: Floats | None) -> str:
         """One of `settings.ACTIVATIONS`, of `x + bias`."""
         if kind in ("gelu_new", "gelu_pytorch_tanh"):
-            return self.graph.op("ms.FastGelu", x, None if bias is None else self.precision.array(bias))
-        x = self.add(x, bias)
-        if kind in ("quick_gelu", "silu", "swish"):
-            return self.graph.op("ms.QuickGelu", x, alpha=1.702 if kind == "quick_gelu" else 1.0)
-        return self.graph.op({"gelu": "ms.Gelu", "relu": "Relu"}[kind], x)
+            x = self.graph.op("ms.FastGelu", x, None if bias is None else self.precision.array(bias))
+        elif kind in ("quick_gelu", "silu", "swish"):
+            x = self.graph.op("ms.QuickGelu", self.add(x, bias), alpha=1.702 if kind == "quick_gelu" else 1.0)
+        else:
+            x = self.graph.op({"gelu": "ms.Gelu", "relu": "Relu"}[kind], self.add(x, bias))
+        if "gelu" in kind:
+            self.precision.gelu_outputs.add(x)
+        return x

@@ -13,6 +13,9 @@ from inlaid.core.errors import InputError
 from inlaid.export.checkpoint import Floats
 from inlaid.export.graph import Graph
 
+# No form of GELU goes below minus this.
+_GELU_DIP = 0.171
+
 
 class Float32:
     suffix: ClassVar[str] = ""
@@ -20,9 +23,12 @@ class Float32:
     working: ClassVar[type[np.floating[Any]]] = np.float32
     # The decoder's MLP is computed this many times too small, and scaled back in float32.
     headroom: ClassVar[int] = 1
+    # Whether the decoder works in the basis of rotation.py.
+    rotates: ClassVar[bool] = False
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.gelu_outputs: set[str] = set()
 
     def narrow(self, x: str) -> str:
         return x
@@ -70,19 +76,20 @@ class Int8(Float32):
 
     suffix = "_int8"
     opset = 21  # for QuantizeLinear's block_size
+    rotates = True
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._quantized: dict[str, tuple[str, str]] = {}
-        self._zero_points: str | None = None
+        self._quantized: dict[str, tuple[str, str, int]] = {}
+        self._zero_points: dict[int, str] = {}
 
     def matmul(self, x: str, weight: Floats) -> str:
         if x not in self._quantized:
             self._quantized[x] = self._quantize_tokens(x, weight.shape[1])
-        levels, scales = self._quantized[x]
+        levels, scales, zero = self._quantized[x]
         weight_levels, weight_scales = quantize_for_matmul(weight)
-        zero = np.array(128, np.uint8)
-        return self.graph.op("ms.MatMulIntegerToFloat", levels, weight_levels.T, scales, weight_scales, zero)
+        inputs = levels, weight_levels.T, scales, weight_scales, np.array(zero, np.uint8)
+        return self.graph.op("ms.MatMulIntegerToFloat", *inputs)
 
     def lookup(self, table: Floats, ids: str) -> str:
         g = self.graph
@@ -90,14 +97,21 @@ class Int8(Float32):
         return g.op("Mul", g.cast(g.op("Gather", levels, ids), np.float32), g.op("Gather", scales[:, None], ids))
 
     def tokens_changed(self) -> None:
-        self._zero_points = None
+        self._zero_points.clear()
 
-    def _quantize_tokens(self, x: str, width: int) -> tuple[str, str]:
+    def _quantize_tokens(self, x: str, width: int) -> tuple[str, str, int]:
+        """Unsigned levels, each token's scale, and the level that means zero."""
         g = self.graph
-        scales = g.op("Mul", g.op("ReduceMax", g.op("Abs", x), [-1]), np.array(1 / 127, np.float32))
-        if self._zero_points is None:
-            self._zero_points = g.op("Expand", np.array(128, np.uint8), g.op("Shape", scales))
-        return g.op("QuantizeLinear", x, scales, self._zero_points, axis=-1, block_size=width), scales
+        if x in self.gelu_outputs:
+            # Nearly all of the range goes to positive values, and the widest tensor is spared a pass through Abs.
+            zero = 32
+            peaks = g.op("Max", g.op("ReduceMax", x, [-1]), np.array(_GELU_DIP / zero * (255 - zero), np.float32))
+        else:
+            zero, peaks = 128, g.op("ReduceMax", g.op("Abs", x), [-1])
+        scales = g.op("Mul", peaks, np.array(1 / (255 - zero), np.float32))
+        if zero not in self._zero_points:
+            self._zero_points[zero] = g.op("Expand", np.array(zero, np.uint8), g.op("Shape", scales))
+        return g.op("QuantizeLinear", x, scales, self._zero_points[zero], axis=-1, block_size=width), scales, zero
 
 
 def quantize_for_matmul(weight: Floats) -> tuple[NDArray[np.int8], Floats]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inlaid.export.layers import Layers
+from inlaid.export.rotation import RotatedWeights
 from inlaid.export.settings import Network, Text
 
 _EMBEDDINGS = "text.embed_tokens"
@@ -21,16 +22,20 @@ class _Step(NamedTuple):
 
 def embed_tokens(net: Layers, network: Network) -> None:
     text = network.text
-    ids = net.graph.input("input_ids", np.int64, ["batch", "new"])
+    ids = net.graph.input("input_ids", np.int64, ["batch_size", "sequence_length"])
     rows = net.precision.lookup(net.weights.read(f"{_EMBEDDINGS}.weight", text.vocabulary, text.width), ids)
-    net.graph.output("inputs_embeds", rows, np.float32, ["batch", "new", text.width])
+    net.graph.output("inputs_embeds", rows, np.float32, ["batch_size", "sequence_length", text.width])
 
 
 def decoder(net: Layers, network: Network) -> None:
     g, text = net.graph, network.text
-    stream = g.input("inputs_embeds", np.float32, ["batch", "new", text.width])
-    mask = g.input("attention_mask", np.int64, ["batch", "total"])
-    step = _step(net, text, mask, g.input("position_ids", np.int64, ["batch", "new"]))
+    stream = g.input("inputs_embeds", np.float32, ["batch_size", "sequence_length", text.width])
+    mask = g.input("attention_mask", np.int64, ["batch_size", "total_sequence_length"])
+    step = _step(net, text, mask, g.input("position_ids", np.int64, ["batch_size", "sequence_length"]))
+
+    if net.precision.rotates:
+        rotated = RotatedWeights(net.weights, text.width)
+        net, stream = Layers(net.precision, rotated), rotated.enter(g, stream)
 
     update = None
     for index in range(text.layers):
@@ -50,7 +55,7 @@ def decoder(net: Layers, network: Network) -> None:
     # As in transformers, a head that the checkpoint holds wins over tying.
     head = _EMBEDDINGS if text.tied and "lm_head.weight" not in net.weights else "lm_head"
     logits = net.precision.widen(net.matmul(x, head, text.vocabulary, text.width))
-    g.output("logits", logits, np.float32, ["batch", 1, text.vocabulary])
+    g.output("logits", logits, np.float32, ["batch_size", 1, text.vocabulary])
 
 
 def _step(net: Layers, text: Text, mask: str, positions: str) -> _Step:
@@ -92,7 +97,9 @@ def _attend(net: Layers, text: Text, index: int, x: str, step: _Step) -> str:
         qkv = net.add(qkv, np.concatenate([net.weights.read(f"{name}.bias", size) for name, size in sizes.items()]))
 
     names = [f"{index}.key", f"{index}.value"]
-    past = [g.input(f"past_key_values.{n}", working, ["batch", text.kv_heads, "past", text.head_size]) for n in names]
+    # transformers.js makes the first, empty cache from this shape, and knows the batch's axis by its name.
+    shape: list[int | str] = ["batch_size", text.kv_heads, "past_sequence_length", text.head_size]
+    past = [g.input(f"past_key_values.{name}", working, shape) for name in names]
     attended, *present = g.multi(
         "ms.GroupQueryAttention",
         [qkv, None, None, *past, *step],
@@ -102,12 +109,14 @@ def _attend(net: Layers, text: Text, index: int, x: str, step: _Step) -> str:
         do_rotary=1,
     )
     for name, value in zip(names, present, strict=True):
-        g.output(f"present.{name}", value, working, ["batch", text.kv_heads, "total", text.head_size])
+        g.output(
+            f"present.{name}", value, working, ["batch_size", text.kv_heads, "total_sequence_length", text.head_size]
+        )
     return attended
 
 
 def _mlp(net: Layers, text: Text, name: str, x: str) -> str:
-    g, precision, headroom = net.graph, net.precision, net.precision.headroom
+    g, precision, headroom = net.graph, net.precision, np.float32(net.precision.headroom)
     # Two products are as many nodes as one and a Split, and copy nothing.
     gate = net.matmul(x, f"{name}.gate_proj", text.inner, text.width)
     gate = net.activate(gate, text.activation, net.bias(f"{name}.gate_proj", text.inner, text.mlp_bias))
@@ -116,7 +125,7 @@ def _mlp(net: Layers, text: Text, name: str, x: str) -> str:
         up = net.add(up, net.weights.read(f"{name}.up_proj.bias", text.inner) / headroom)
     x = precision.widen(net.matmul(g.op("Mul", gate, up), f"{name}.down_proj", text.width, text.inner))
     if headroom != 1:
-        x = g.op("Mul", x, np.array(headroom, np.float32))
+        x = g.op("Mul", x, np.array(headroom))
     return g.op("Add", x, net.bias(f"{name}.down_proj", text.width)) if text.mlp_bias else x
 
 

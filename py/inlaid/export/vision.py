@@ -24,9 +24,9 @@ def vision_encoder(net: Layers, network: Network) -> None:
 
 def _idefics3(net: Layers, network: Idefics3) -> tuple[str, int]:
     g, tower, shuffle = net.graph, network.tower, network.shuffle
-    frames = g.input("pixel_values", np.float32, ["batch", "frames", 3, tower.tile, tower.tile])
+    frames = g.input("pixel_values", np.float32, ["batch_size", "frames", 3, tower.tile, tower.tile])
     # Not read: the processor fills every real tile, and a mask would rule out the fast attention kernels.
-    g.input("pixel_attention_mask", np.bool_, ["batch", "frames", tower.tile, tower.tile])
+    g.input("pixel_attention_mask", np.bool_, ["batch_size", "frames", tower.tile, tower.tile])
 
     positions = net.weights.read("vision.embeddings.position_embedding.weight", tower.side**2, tower.width)
     positions += net.weights.read("vision.embeddings.patch_embedding.bias", tower.width)
