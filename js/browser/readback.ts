@@ -12,42 +12,51 @@ export const AS_STORED: ImageBitmapOptions = { premultiplyAlpha: "none", colorSp
 /** Gives nothing for a bitmap that it cannot read. */
 type Route = (bitmap: ImageBitmap) => Promise<Decoded | undefined>;
 
+/** Two PNGs whose pixel at (x, y) is `knownPixel(x, y)`, the first without its alpha. */
+const KNOWN = {
+  opaque:
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAAUUlEQVR42u3PwQkAMAgEsLO4/8o6RR9CIAukUtM57KXnNAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAYH/FqNqMW3Mc5BNAAAAAElFTkSuQmCC",
+  translucent:
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAYAAACqaXHeAAAAaklEQVR42u3QwQ0AIAgEsMOw/8QmuIf00QVaqZnOZKuTnruZAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAj4wQOLHbRN42tmAQAAAABJRU5ErkJggg==",
+};
 const KNOWN_SIDE = 64;
-/** A PNG whose pixel at (x, y) is `knownPixel(x, y)`. */
-const KNOWN_PNG =
-  "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAYAAACqaXHeAAAAaklEQVR42u3QwQ0AIAgEsMOw/8QmuIf00QVaqZnOZKuTnruZAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAgQIECAAAECBAj4wQOLHbRN42tmAQAAAABJRU5ErkJggg==";
 const knownPixel = (x: number, y: number) => [4 * x, 4 * y + 1, 255 - x - y, 255 - 4 * y] as const;
 
-const verdicts = new Map<Route, Promise<boolean>>();
+const errors = new Map<string, Promise<number>>();
 
 export async function readBack(bitmap: ImageBitmap): Promise<Decoded> {
-  for (const route of [throughFrame, throughCanvas]) {
-    if (!verdicts.has(route))
-      verdicts.set(
-        route,
-        isExact(route).catch(() => false),
-      );
-    const picture = (await verdicts.get(route)) && (await route(bitmap));
-    if (picture) return picture;
+  for (const [name, route] of Object.entries({ throughFrame, throughCanvas })) {
+    const error = (kind: keyof typeof KNOWN) => {
+      if (!errors.has(name + kind))
+        errors.set(
+          name + kind,
+          largestError(route, kind).catch(() => 255),
+        );
+      return errors.get(name + kind) as Promise<number>;
+    };
+    const picture = (await error("opaque")) === 0 && (await route(bitmap));
+    // Premultiplying costs some browsers one level. That is rounding, the same on every visit, and not noise.
+    if (picture && (!picture.alpha || (await error("translucent")) <= 1)) return picture;
   }
   throw new HostFailure(
     "unavailable",
-    "a browser that gives pixels back unchanged: turn off fingerprinting protection for this site",
+    "this browser alters the pixels that a page reads; turn off fingerprinting protection for this site",
   );
 }
 
-/** Colour under alpha need only be right once it is flattened over white. */
-async function isExact(route: Route): Promise<boolean> {
-  const file = Uint8Array.from(atob(KNOWN_PNG), (character) => character.charCodeAt(0));
+/** How far a route's reading of a known picture is from the truth, once both are flattened over white. */
+async function largestError(route: Route, kind: keyof typeof KNOWN): Promise<number> {
+  const file = Uint8Array.from(atob(KNOWN[kind]), (character) => character.charCodeAt(0));
   const bitmap = await createImageBitmap(new Blob([file]), AS_STORED);
   const picture = await route(bitmap).finally(() => bitmap.close());
-  const overWhite = (level = 0, alpha = 0) => Math.round((level * alpha) / 255) + 255 - alpha;
-  return (
-    picture?.data.every((level, at, data) => {
-      const known = knownPixel((at >> 2) % KNOWN_SIDE, Math.floor(at / 4 / KNOWN_SIDE));
-      return at % 4 === 3 || overWhite(level, data[at | 3]) === overWhite(known[at % 4], known[3]);
-    }) ?? false
-  );
+  if (!picture) return 255;
+  const overWhite = (level = 0, alpha = 255) => Math.round((level * alpha) / 255) + 255 - alpha;
+  return picture.data.reduce((largest, level, at, data) => {
+    if (at % 4 === 3) return largest;
+    const known = knownPixel((at >> 2) % KNOWN_SIDE, Math.floor(at / 4 / KNOWN_SIDE));
+    const truth = overWhite(known[at % 4], kind === "opaque" ? 255 : known[3]);
+    return Math.max(largest, Math.abs(overWhite(level, picture.alpha ? data[at | 3] : 255) - truth));
+  }, 0);
 }
 
 /** A frame made from a bitmap shares its memory, so this is one copy, with no premultiplying. */

@@ -11,7 +11,7 @@ export const frames: Pictures["frames"] = async function* (bytes, indices) {
   if (typeof VideoDecoder === "undefined") {
     throw new HostFailure(
       "unavailable",
-      "WebCodecs: serve the page over https or from localhost, or pass a list of frames",
+      "this page has no WebCodecs; serve it over https or from localhost, or pass a list of frames",
     );
   }
   yield* readFrames(library, bytes, indices);

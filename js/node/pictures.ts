@@ -25,10 +25,7 @@ async function loadSharp() {
   try {
     return (await import("sharp")).default;
   } catch (error) {
-    throw new HostFailure(
-      "unavailable",
-      `sharp, which did not load (${String(error).split("\n")[0]}): npm install sharp`,
-    );
+    throw new HostFailure("unavailable", `sharp did not load (${String(error).split("\n")[0]}); run npm install sharp`);
   }
 }
 
@@ -49,7 +46,9 @@ async function readWithSharp(file: Container): Promise<Decoded> {
     limitInputPixels: false,
     unlimited: true,
   });
-  const { space, hasAlpha } = await image.metadata();
+  const { space, hasAlpha: hasExtra } = await image.metadata();
+  const hasAlpha = hasExtra && !file.spareChannel;
+  if (file.spareChannel) image.removeAlpha();
   if (space === "cmyk") image.pipelineColourspace("cmyk").toColourspace("cmyk");
   else if (space === "b-w" && !hasAlpha) image.toColourspace("b-w");
   if (file.frame && file.size) {

@@ -16,6 +16,6 @@ async function load(): Promise<Library> {
     (await installed("@mediabunny/server")).registerMediabunnyServer();
     return await installed("mediabunny");
   } catch {
-    throw new HostFailure("unavailable", "a video decoder: npm install mediabunny @mediabunny/server");
+    throw new HostFailure("unavailable", "video needs a decoder; run npm install mediabunny @mediabunny/server");
   }
 }

@@ -61,6 +61,8 @@ export class Container extends Reader {
   size?: { width: number; height: number };
   /** Where a GIF's first frame lies on its canvas. */
   frame?: { left: number; top: number; width: number; height: number };
+  /** Whether a TIFF's extra channel is something other than alpha, such as a saved selection. */
+  spareChannel = false;
   /** Byte ranges that a decoder must not see, each with what stands in its place. */
   readonly metadata: [start: number, end: number, filler?: Bytes][] = [];
 
@@ -185,7 +187,10 @@ function gif(file: Container): boolean {
     return at + 1;
   };
   let at = afterPalette(13, byte(10));
-  while (byte(at) !== 0x2c) at = byte(at) === 0x21 ? afterBlocks(at + 2) : at + 1;
+  for (let kind = byte(at); kind !== 0x2c; kind = byte(at)) {
+    if (kind && kind !== 0x21) throw new HostFailure("damaged", "it has stray bytes before its first frame");
+    at = kind ? afterBlocks(at + 2) : at + 1;
+  }
   const [left, top, width, height] = [short(at + 1), short(at + 3), short(at + 5), short(at + 7)];
   file.frame = { left, top, width, height };
   file.size = { width: Math.max(short(6), left + width), height: Math.max(short(8), top + height) };
@@ -234,6 +239,8 @@ function tiff(file: Container): boolean {
   if (tag(258).some((bits) => bits > 16) || tag(339).some((kind) => kind === 2 || kind === 3)) {
     throw new HostFailure("unsupported", "32-BIT OR SIGNED TIFF");
   }
+  if ([8, 9, 10].includes(tag(262)[0] ?? 0)) throw new HostFailure("unsupported", "LAB TIFF");
+  file.spareChannel = tag(338)[0] === 0;
   file.size = { width: tag(256)[0] ?? 0, height: tag(257)[0] ?? 0 };
   const lengths = [...tag(279), ...tag(325)];
   return [...tag(273), ...tag(324)].every((start, i) => start + (lengths[i] ?? 0) <= file.data.length);

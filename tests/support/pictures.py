@@ -304,6 +304,7 @@ def _tiffs():
     yield _tiff_case("white-is-zero", tiff(rgb[..., 0], 8, 0), _rgb(255 - rgb[..., 0]))
     yield _tiff_case("alpha", save(rgba, "TIFF"), over_white(rgba[..., :3], rgba[..., 3]))
     yield _tiff_case("grey-alpha", save(_bytes(2), "TIFF"), over_white(_bytes(2)[..., 0], _bytes(2)[..., 1]))
+    yield _tiff_case("spare-channel", tiff(rgba, 8, 2, {338: 0}), rgba[..., :3])
     yield _tiff_case("big", save(rgb, "TIFF", big_tiff=True), rgb)
     yield _tiff_case("profile", save(rgb, "TIFF", icc_profile=_swapped_profile()), rgb)
     yield _tiff_case("pages", save(rgb, "TIFF", save_all=True, append_images=[Image.new("L", (5, 5))]), rgb)
@@ -363,6 +364,7 @@ def _refusals():
         "photo.jp2": ("JPEG 2000", save(noise, "JPEG2000")),
         "photo.jxl": ("JPEG XL", b"\xff\x0a" + bytes(30)),
         "camera.dng": ("CAMERA RAW", tiff(noise, 8, 2, {254: 1, 50706: 1})),
+        "lab.tif": ("LAB TIFF", tiff(noise, 8, 8)),
         "depth-map.tif": ("32-BIT OR SIGNED TIFF", save(noise[..., 0].astype(np.float32), "TIFF")),
     }
     for name, (format, data) in others.items():

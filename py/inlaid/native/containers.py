@@ -149,6 +149,8 @@ def _gif(file: Container) -> bool:
     screen_width, screen_height = struct.unpack_from("<HH", data, 6)
     at = after_palette(13, data[10])
     while data[at] != ord(","):
+        if data[at] not in b"!\0":
+            raise HostFailure("damaged", "it has stray bytes before its first frame")
         at = after_blocks(at + 2) if data[at] == ord("!") else at + 1
     left, top, width, height, flags = struct.unpack_from("<4HB", data, at + 1)
     file.size = max(screen_width, left + width), max(screen_height, top + height)
@@ -197,6 +199,8 @@ def _tiff(file: Container) -> bool:
     # No rule says which of these samples are black and white.
     if any(bits > 16 for bits in tag(258)) or any(kind in (2, 3) for kind in tag(339)):
         raise HostFailure("unsupported", "32-BIT OR SIGNED TIFF")
+    if tag(262) in ((8,), (9,), (10,)):
+        raise HostFailure("unsupported", "LAB TIFF")
     file.size = (tag(256) or (0,))[0], (tag(257) or (0,))[0]
     strips = zip(tag(273) or tag(324), tag(279) or tag(325), strict=False)
     return all(start + length <= len(file.data) for start, length in strips)

@@ -96,7 +96,7 @@ def _open(data: bytes) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     try:
         import av
     except ImportError:
-        raise HostFailure("unavailable", "PyAV: pip install 'inlaid[video]'") from None
+        raise HostFailure("unavailable", "video needs PyAV; run pip install 'inlaid[video]'") from None
     try:
         options = {"protocol_whitelist": "none"}
         with av.open(io.BytesIO(data), "r", demuxer, container_options=options, metadata_errors="ignore") as container:
@@ -107,11 +107,11 @@ def _open(data: bytes) -> Iterator[tuple["InputContainer", "VideoStream"]]:
             if stream.codec_context is None:
                 raise HostFailure("unsupported", "UNKNOWN CODEC")
             yield container, stream
-    except (HostFailure, MemoryError):
+    except HostFailure:
         raise
     except StopIteration:
-        raise HostFailure("damaged", "some of its frames cannot be decoded") from None
-    except Exception as error:
+        raise HostFailure("damaged", "its first frame cannot be decoded") from None
+    except Exception as error:  # FFmpeg reports some damage as a lack of memory
         raise HostFailure("damaged", getattr(error, "strerror", None) or str(error)) from error
 
 
