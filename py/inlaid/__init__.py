@@ -1,1 +1,22 @@
 """Exact inputs for vision-language models, in Python, Node and the browser."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from inlaid.core.errors import InlaidError, InputError
+
+if TYPE_CHECKING:
+    from inlaid.core.inputs import Inputs
+    from inlaid.core.model import Reply
+    from inlaid.native.api import Encoder, Model, Processor, Stream
+
+__all__ = ["Encoder", "InlaidError", "InputError", "Inputs", "Model", "Processor", "Reply", "Stream"]
+
+_HOMES = {"Inputs": "core.inputs", "Reply": "core.model"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, because Pyodide imports this package too and has no CPython host.
+    if name not in __all__:
+        raise AttributeError(f"module 'inlaid' has no attribute {name!r}")
+    return getattr(import_module(f"inlaid.{_HOMES.get(name, 'native.api')}"), name)

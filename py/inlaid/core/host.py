@@ -6,11 +6,11 @@ Arguments and results are otherwise plain JSON data, bytes or numpy arrays, so t
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
 
 from numpy import ndarray
 
-Array: TypeAlias = "ndarray[Any, Any]"
+Array: TypeAlias = ndarray[Any, Any]
 Ref: TypeAlias = Any
 
 
@@ -23,6 +23,22 @@ class Tensor(Protocol):
     def dtype(self) -> Any: ...  # `str()` of it is numpy's name for the type
     @property
     def nbytes(self) -> int: ...
+
+
+class Part(NamedTuple):
+    """A run of a tensor's elements, seen with a shape of its own. Nothing is copied."""
+
+    tensor: Tensor
+    start: int
+    shape: tuple[int, ...]
+
+
+class Job(NamedTuple):
+    """Graphs run in turn. The first reads `source` as `lines`, each feeds the next, and the last fills `target`."""
+
+    source: Part
+    steps: list[tuple[Ref, dict[str, Array]]]
+    target: Part
 
 
 class HostFailure(Exception):
@@ -109,6 +125,9 @@ class Pictures(Protocol):
     async def probe(self, file: Ref) -> Header:
         """Read the header alone, whatever size it declares: the core applies the limits."""
 
+    async def decode_ahead(self, files: Sequence[Ref]) -> None:
+        """Start on files that `decode` is about to be asked for."""
+
     async def decode(self, file: Ref) -> Decoded:
         """Decode the first frame to 8 bits, with no colour profile applied."""
 
@@ -138,4 +157,60 @@ class Tokenizers(Protocol):
     async def token_ids(self, tokenizer: Ref, tokens: Sequence[str]) -> list[int | None]: ...
 
 
-Device: TypeAlias = Literal["cpu", "cuda", "wasm", "webgpu"]
+class Files(Protocol):
+    async def open(self, source: object, max_bytes: int) -> File:
+        """Take what a caller gave: a path as a string, bytes, or one of the platform's file or picture objects.
+
+        Raises `HostFailure("type", name)` for anything else.
+        """
+
+    async def fetch(self, url: str, max_bytes: int, seconds: float, follow: bool) -> File | str:
+        """Download a picture or a video. Unless `follow`, a redirect gives its location in place of the file."""
+
+    async def digest(self, content: Ref | Tensor) -> str:
+        """SHA-256, in hex."""
+
+    async def has_files(self, folder: Ref, names: Sequence[str]) -> list[bool]: ...
+
+    async def model_files(self, folder: Ref, names: Sequence[str]) -> list[File | None]:
+        """Get files of a model folder, from a cache where possible. None stands for one that it does not have."""
+
+    async def forget(self, folder: Ref, name: str) -> None:
+        """Drop a bad file from the download cache."""
+
+    async def read_file(self, file: Ref, count: int) -> bytes:
+        """The first `count` bytes."""
+
+
+class Device(TypedDict):
+    name: Literal["cpu", "cuda", "wasm", "webgpu"]
+    half: bool  # whether it computes in float16
+    problem: str | None  # why it cannot be used
+
+
+class Graphs(Protocol):
+    """ONNX Runtime. A failure in it is `HostFailure("runtime", its words)`."""
+
+    @property
+    def lanes(self) -> int:
+        """How many jobs `compute` runs side by side."""
+
+    async def devices(self) -> list[Device]:
+        """Best first. The last is always usable, and pixels are computed on it."""
+
+    async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
+        """Load a graph and its external data files. With no device it is a pixel graph, for `compute`."""
+
+    async def run(self, graph: Ref, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Run a graph. Its outputs stay on its device."""
+
+    async def allocate(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]] = ()) -> Tensor:
+        """A tensor of zeros in main memory, with ones in the given half-open runs of elements."""
+
+    async def compute(self, jobs: Sequence[Job]) -> None: ...
+
+    async def read(self, part: Part) -> Array: ...
+
+
+class Host(Files, Pictures, Tokenizers, Graphs, Protocol):
+    pass

@@ -1,6 +1,7 @@
 """The prompt-update engine, under vLLM 0.15's names. It writes items of any modality into text or ids."""
 
 from inlaid.prompt.apply import apply_text_matches, apply_token_matches, apply_updates
+from inlaid.prompt.identifiers import ProcessorInputs
 from inlaid.prompt.placeholders import find_mm_placeholders
 from inlaid.prompt.ranges import PlaceholderFeaturesInfo, PlaceholderRange
 from inlaid.prompt.search import PromptTargetMatch, iter_token_matches, replace_token_matches
@@ -25,6 +26,7 @@ __all__ = [
     "MultiModalPromptUpdatesApplyResult",
     "PlaceholderFeaturesInfo",
     "PlaceholderRange",
+    "ProcessorInputs",
     "PromptIndex",
     "PromptIndexTargets",
     "PromptInsertion",

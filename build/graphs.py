@@ -1,0 +1,196 @@
+"""Writes the small ONNX graphs that move and mix pixels, in `py/inlaid/core/graphs/`.
+
+They are generated ahead of time because `onnx` does not run in Pyodide. Every shape is dynamic; the core supplies
+indices and weights. A pixel graph reads `lines`, a stack of byte rows, and scans it in strips that fit the CPU's
+cache. `inlaid.core.raster` says what the indices mean.
+"""
+
+import sys
+from pathlib import Path
+
+import onnx
+
+HEADER = '<ir_version: 10, opset_import: ["": 21]>'
+FLOAT, DOUBLE, UINT8, FLOAT16 = 1, 11, 2, 10
+
+# Pillow's level is (2²¹ + Σ w·x) >> 22, which overflows float32's 24 bits. With w = high·2¹¹ + low·2¹¹ (low is a
+# fraction) both sums are exact in any order, and flooring the second loses nothing that the shift would keep.
+# QuantizeLinear rounds ties to even where Pillow rounds up, so its scale is a hair under 2¹¹.
+SPLIT = f"""
+    x = Cast<to = {FLOAT}>(window)
+    coarse = MatMul(high, x)
+    fine = MatMul(low, x)
+    carry = Floor(fine)
+    sum = Add(coarse, carry)
+    scale = Constant<value = float {{{2048 - 2**-10}}}>()
+    mixed = QuantizeLinear(sum, scale)
+"""
+# Past a few hundred taps even the split sums overflow. float64 holds them whole: `high` has the weights over 2²².
+WIDE = f"""
+    x = Cast<to = {DOUBLE}>(window)
+    weights = Cast<to = {DOUBLE}>(high)
+    sum = MatMul(weights, x)
+    single = Constant<value = double {{0.5}}>()
+    rounded = Add(sum, single)
+    black = Constant<value = double {{0}}>()
+    white = Constant<value = double {{255}}>()
+    clamped = Clip(rounded, black, white)
+    mixed = Cast<to = {UINT8}>(clamped)
+"""
+COPY = "mixed = Identity(window)"
+# Over white, (c·a + 255·(255 − a) + 127) // 255 is 255 + (c − 255)·a / 255 to the nearest level, with no ties.
+FLATTEN = f"""
+    white = Constant<value = float {{255}}>()
+    colour = Cast<to = {FLOAT}>(window)
+    ink = Sub(colour, white)
+    alpha_bytes = Gather(cells, alpha)
+    opacity = Cast<to = {FLOAT}>(alpha_bytes)
+    shown = Mul(ink, opacity)
+    paper = Constant<value = uint8 {{255}}>()
+    mixed = QuantizeLinear(shown, white, paper)
+"""
+
+
+def scan(inputs: str, scanned: dict[str, str], body: str, output: str = "uint8") -> str:
+    """A graph that runs `body` once for each row of the `scanned` inputs and stacks the 2-D `strip`s it makes."""
+    outer = ", ".join(f"{kind.replace('[', '[?, ').replace(', ]', ']')} {name}s" for name, kind in scanned.items())
+    inner = ", ".join(f"{kind.removesuffix('[]')} {name}" for name, kind in scanned.items())
+    return f"""(uint8[?, ?, ?] lines, {outer}{inputs}) => ({output}[?, ?, ?] out) {{
+        flat = Flatten<axis = 2>(lines)
+        out = Scan<num_scan_inputs = {len(scanned)}, body = step ({inner}) => ({output}[?, ?] strip) {{ {body} }}>
+            ({", ".join(f"{name}s" for name in scanned)})
+    }}"""
+
+
+def along(mix: str, inputs: str = "") -> str:
+    """Mix the cells of each line: turn a strip on its side so that they become rows, mix those, and turn it back."""
+    return scan(
+        ", int64[2] cell_shape, int32[?, ?] columns, int64[3] window_shape, int64[2] mixed_shape, int64[1] width"
+        + inputs,
+        {"row": "int32[?]"},
+        f"""
+        picked = Gather(flat, row)
+        turned = Transpose(picked)
+        cells = Reshape(turned, cell_shape)
+        gathered = Gather(cells, columns)
+        window = Reshape(gathered, window_shape)
+        {mix}
+        blocks = Reshape(mixed, mixed_shape)
+        zero = Constant<value = int64[1] {{0}}>()
+        kept = Slice(blocks, zero, width, zero)
+        strip = Transpose(kept)
+        """,
+    )
+
+
+def across(mix: str, weights: tuple[str, ...]) -> str:
+    """Mix whole lines, a block of output rows at a time."""
+    return scan(
+        "",
+        {"row": "int32[?, ?]"} | dict.fromkeys(weights, "float[?, ?]"),
+        f"""
+        gathered = Gather(flat, row)
+        window = Flatten<axis = 1>(gathered)
+        {mix}
+        strip = Identity(mixed)
+        """,
+    )
+
+
+def pack(output: str) -> str:
+    """Cut patches out and normalise them, with the reference's float32 operations in the reference's order."""
+    finish = f"Cast<to = {FLOAT16}>" if output == "float16" else "Identity"
+    return scan(
+        ", int32[?, 1] shifts, float divisor, float[?, ?] means, float[?, ?] deviations",
+        {"row": "int32[?]", "channel": "int32[]"},
+        f"""
+        index = Add(shifts, row)
+        gathered = Gather(flat, index)
+        levels = Flatten<axis = 1>(gathered)
+        x = Cast<to = {FLOAT}>(levels)
+        scaled = Div(x, divisor)
+        mean = Gather(means, channel)
+        centred = Sub(scaled, mean)
+        deviation = Gather(deviations, channel)
+        normal = Div(centred, deviation)
+        strip = {finish}(normal)
+        """,
+        output,
+    )
+
+
+TURN = scan(
+    "",
+    {"start": "int64[1]", "stop": "int64[1]"},
+    """
+    one = Constant<value = int64[1] {1}>()
+    slab = Slice(flat, start, stop, one)
+    strip = Transpose(slab)
+    """,
+)
+BORDER = """(uint8[?, ?, ?] lines, uint8[?, ?, 1] column, uint8[?, ?, ?] foot) => (uint8[?, ?, ?] out) {
+    wider = Concat<axis = 2>(lines, column)
+    out = Concat<axis = 1>(wider, foot)
+}"""
+SAME = "(uint8[?, ?, ?] lines) => (uint8[?, ?, ?] out) { out = Identity(lines) }"
+
+
+def splice(kind: str) -> str:
+    """Write rows of image features over token embeddings."""
+    return f"""({kind}[1, ?, ?] embeds, int64[?, 2] positions, {kind}[?, ?, ?] features, int64[?] rows)
+        => ({kind}[1, ?, ?] out) {{
+        flat = Flatten<axis = 2>(features)
+        picked = Gather(flat, rows)
+        out = ScatterND(embeds, positions, picked)
+    }}"""
+
+
+def trim(kind: str) -> str:
+    """Keep the first positions of a KV tensor."""
+    return f"""({kind}[?, ?, ?, ?] past, int64[1] length) => ({kind}[?, ?, ?, ?] out)
+        <int64[1] zero = {{0}}, int64[1] axis = {{2}}> {{ out = Slice(past, zero, length, axis) }}"""
+
+
+def attend(kind: int) -> str:
+    """A transformer's commonest steps, to see whether a GPU gives the answer that numpy does."""
+    return f"""(float[?, ?] x, float[?, ?] y) => (float[?, ?] out) {{
+        a = Cast<to = {kind}>(x)
+        b = Cast<to = {kind}>(y)
+        scores = MatMul(a, b)
+        shares = Softmax(scores)
+        mixed = MatMul(shares, a)
+        out = Cast<to = {FLOAT}>(mixed)
+    }}"""
+
+
+GRAPHS = {
+    "along": along(SPLIT, ", float[?, ?, ?] high, float[?, ?, ?] low"),
+    "along_wide": along(WIDE, ", float[?, ?, ?] high"),
+    "across": across(SPLIT, ("high", "low")),
+    "across_wide": across(WIDE, ("high",)),
+    "unpack": along(COPY),
+    "flatten": along(FLATTEN, ", int32[?, 1] alpha"),
+    "turn": TURN,
+    "border": BORDER,
+    "same": SAME,
+    "pack_float32": pack("float"),
+    "pack_float16": pack("float16"),
+    "splice_float32": splice("float"),
+    "splice_float16": splice("float16"),
+    "trim_float32": trim("float"),
+    "trim_float16": trim("float16"),
+    "attend_float32": attend(FLOAT),
+    "attend_float16": attend(FLOAT16),
+}
+
+
+def write(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in GRAPHS.items():
+        model = onnx.parser.parse_model(f"{HEADER} {name} {text}")
+        onnx.checker.check_model(model, full_check=True)
+        (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

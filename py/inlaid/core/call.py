@@ -1,0 +1,44 @@
+"""One call's options, sorted by what they are for. An option that nothing reads is an error."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from inlaid.core.family import Family
+from inlaid.core.items import Item
+from inlaid.core.messages import plain_data
+from inlaid.core.options import Chat, Request
+from inlaid.core.parts import Source
+from inlaid.core.settings import refuse_unknown
+from inlaid.core.template import Template
+
+
+class Call:
+    def __init__(self, family: Family, video: Family, options: Mapping[str, Any], template: Template | None) -> None:
+        """`template` is None for a call that takes no messages."""
+        options = {name: value for name, value in options.items() if value is not None}
+        self.request = request = Request().updated(options)
+        self.chat = Chat().updated(options) if template else Chat()
+
+        settings = [*family.names(), *family.fixed]
+        known = {*settings, *Request.names(), *(Chat.names() if template else ())}
+        arguments = {name: value for name, value in options.items() if name not in known}
+        arguments |= self.chat.chat_template_kwargs
+        if arguments:
+            variables = template.variables - {"messages", "settings"} if template else set()
+            refuse_unknown(options, known | variables, "option")
+            refuse_unknown(arguments, variables, "template argument")
+        self.arguments = {name: plain_data(value, name) for name, value in arguments.items()}
+
+        refuse_unknown([*request.images_kwargs, *request.videos_kwargs], settings, "option")
+        self._named = [name for name in (*options, *request.images_kwargs, *request.videos_kwargs) if name in settings]
+        self.family = family.updated(options).updated(request.images_kwargs, "images_kwargs.")
+        self.video = video.updated(options).updated(request.videos_kwargs, "videos_kwargs.")
+
+    def items(self, sources: Sequence[Source]) -> list[Item]:
+        scope = self.request.cache_salt
+        return [Item(s, self.video if s.modality == "video" else self.family, scope) for s in sources]
+
+    def item_options(self, item: Item) -> dict[str, Any]:
+        """The given options that bear on an item, as they were understood."""
+        values = item.family.values() | {"max_image_tokens": self.request.max_image_tokens}
+        return {name: values[name] for name in (*self._named, "max_image_tokens") if values.get(name) is not None}

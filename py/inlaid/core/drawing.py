@@ -1,0 +1,120 @@
+"""Gives planned items their pixels: from the cache, or by decoding each distinct one once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from inlaid.core.cache import Cache
+from inlaid.core.errors import InputError
+from inlaid.core.host import Decoded, Host, HostFailure, Job, Tensor
+from inlaid.core.items import Item, missing
+from inlaid.core.packing import pack
+from inlaid.core.plan import Picture
+from inlaid.core.raster import Raster, Rasters
+from inlaid.core.sources import Opened, explain
+from inlaid.core.watch import Watch
+
+AHEAD_PIXELS = 64_000_000  # the most that may be decoded before its turn
+
+
+class Drawing:
+    def __init__(self, host: Host, cache: Cache) -> None:
+        self.host, self.cache, self.rasters = host, cache, Rasters(host)
+
+    async def draw(self, items: Sequence[Item], watch: Watch) -> None:
+        # Every hit is taken first, so that this request's misses cannot push its hits out.
+        wanted: dict[Hashable, list[Item]] = defaultdict(list)
+        for item in items:
+            if item.embeds is None and item.plan.sheets:
+                item.rasters = self.cache.get(("pixels", item.key))
+                item.cached = item.rasters is not None
+                if not item.cached:
+                    wanted[item.key].append(item)
+        if gone := [item for twins in wanted.values() if not any(twin.files for twin in twins) for item in twins]:
+            raise missing(gone)
+
+        leaders = [next(twin for twin in twins if twin.files) for twins in wanted.values()]
+        queue = [(item, item.files[n], n) for item in leaders if not _is_clip(item) for n in _by_frame(item)]
+        for done, (item, twins) in enumerate(zip(leaders, wanted.values(), strict=True)):
+            watch.report("pixels", done, len(leaders))
+            try:
+                rasters = await self._draw(item, queue, watch)
+            except HostFailure as failure:
+                raise failure if failure.kind == "runtime" else explain(failure, item.source.where) from None
+            size = sum(raster.data.nbytes + raster.rows.nbytes + raster.cells.nbytes for raster in rasters)
+            self.cache.put(("pixels", item.key), rasters, size)
+            for twin in twins:
+                twin.rasters = rasters
+
+    async def jobs(self, item: Item, out: Tensor, start: int, units: range) -> list[Job]:
+        """Jobs that write some of a drawn item's units into `out`, normalised, from element `start` on."""
+        assert item.rasters is not None
+        graph = await self.rasters.graph(f"pack_{out.dtype}")
+        jobs, first = [], 0
+        for sheet, raster in zip(item.plan.sheets, item.rasters, strict=True):
+            if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
+                jobs += pack(graph, sheet, raster, item.family.normal, out, start, self.host.lanes, inside)
+                start += len(inside) * sheet.unit_size
+            first += sheet.units
+        return jobs
+
+    async def _draw(self, item: Item, queue: list[tuple[Item, Opened, int]], watch: Watch) -> list[Raster]:
+        """Frames are decoded in order, and each is let go as soon as its sheets have what they need from it."""
+        needs = _by_frame(item)
+        drawn: dict[Picture, Raster] = {}
+        sheets: list[Raster] = []
+        stream = await self.host.open_frames(item.files[0].ref, list(needs)) if _is_clip(item) else None
+        try:
+            for number, pictures in needs.items():
+                with watch.stage("decode"):
+                    decoded = await (self.host.next_frame(stream) if stream else self._decode_next(queue))
+                with watch.stage("resize"):
+                    planes = not stream and item.files[number].planes
+                    drawn |= await self._finish(decoded, planes, item, number, pictures)
+                    del decoded
+                    for sheet in item.plan.sheets[len(sheets) :]:
+                        if any(picture not in drawn for picture in sheet.frames):
+                            break
+                        sheets.append(await self.rasters.join([drawn[picture] for picture in sheet.frames]))
+        finally:
+            if stream:
+                await self.host.close_frames(stream)
+        return sheets
+
+    async def _decode_next(self, queue: list[tuple[Item, Opened, int]]) -> Decoded:
+        _, file, _ = queue.pop(0)
+        if file.pixels is not None:
+            alpha = not file.planes and file.pixels.shape[2] in (2, 4)
+            return {"pixels": file.pixels, "alpha": alpha, "orientation": 1}
+        ahead, pixels = [], 0
+        for item, later, number in queue[:2]:
+            pixels += item.media.frame(number).width * item.media.frame(number).height
+            if later.pixels is None and later is not file and pixels <= AHEAD_PIXELS:
+                ahead.append(later.ref)
+        if ahead:
+            await self.host.decode_ahead(ahead)
+        return await self.host.decode(file.ref)
+
+    async def _finish(
+        self, decoded: Decoded, planes: bool, item: Item, number: int, pictures: Sequence[Picture]
+    ) -> dict[Picture, Raster]:
+        source = item.media.frame(number)
+        raster = await self.rasters.upright(decoded["pixels"], decoded["alpha"], decoded["orientation"], planes)
+        if (size := (len(raster.cells), len(raster.rows))) != (source.width, source.height):
+            problem = f"its header says {source.width}×{source.height} pixels, and it holds {size[0]}×{size[1]}"
+            raise InputError("damaged_file", f"{item.source.where}: the file is damaged ({problem})")
+        done = {source: raster}
+        return {
+            picture: await self.rasters.settle(await self.rasters.draw(picture, done), decoded["pixels"])
+            for picture in pictures
+        }
+
+
+def _is_clip(item: Item) -> bool:
+    return item.media.kind != "image" and not item.media.sizes
+
+
+def _by_frame(item: Item) -> dict[int, list[Picture]]:
+    pictures: dict[int, list[Picture]] = defaultdict(list)
+    for picture in dict.fromkeys(picture for sheet in item.plan.sheets for picture in sheet.frames):
+        pictures[picture.frame].append(picture)
+    return dict(sorted(pictures.items()))

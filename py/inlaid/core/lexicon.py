@@ -1,0 +1,138 @@
+"""Text to ids. The core alone turns spellings into control tokens; the host's tokenizer sees only what lies between."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from inlaid.core import pipelines
+from inlaid.core.cache import Cache
+from inlaid.core.family import Family
+from inlaid.core.folder import Folder
+from inlaid.core.host import AddedToken, Array, HostFailure, Vocabulary
+
+# A tag that the vocabulary lacks still has to be found and replaced. It gets an id from here on, until it is.
+UNLISTED = 1 << 40
+
+# Markers that a model writes itself, and that therefore stay live when its turn is sent back.
+_MODELS_OWN = re.compile("think|tool_call|reasoning", re.IGNORECASE)
+
+
+class Lexicon:
+    def __init__(self, folder: Folder, vocabulary: Vocabulary, cache: Cache) -> None:
+        self.host, self.ref, self.cache = folder.host, vocabulary["ref"], cache
+        self.size, self.prefix, self.suffix = vocabulary["size"], vocabulary["prefix"], vocabulary["suffix"]
+        self.added = {token["content"]: token for token in vocabulary["added"]}
+        self.named = {
+            name: _content(token)
+            for name, token in {**_mapping(folder.tokenizer.get("extra_special_tokens")), **folder.tokenizer}.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+        self.control: dict[str, int] = {}
+
+    @classmethod
+    async def load(cls, folder: Folder, family: Family, cache: Cache) -> Self:
+        tiktoken = family.tiktoken(folder)
+        name = "tiktoken.model" if tiktoken and not (await folder.has(["tokenizer.json"]))[0] else "tokenizer.json"
+        (file,) = await folder.require([name])
+        sections = pipelines.overrides(folder.model_type, folder.tokenizer)
+        try:
+            vocabulary = await folder.host.open_tokenizer(
+                file["ref"], sections, tiktoken if name == "tiktoken.model" else None
+            )
+        except HostFailure as failure:
+            if failure.kind == "unavailable":
+                raise folder.error("unavailable", f"reading {name} needs {failure.detail}") from None
+            raise await folder.damaged(name, failure.detail) from None
+        lexicon = cls(folder, vocabulary, cache)
+        await lexicon._find_control_tokens(folder, family)
+        return lexicon
+
+    async def _find_control_tokens(self, folder: Folder, family: Family) -> None:
+        """Control tokens are the special ones, and the added ones that the template or the family writes."""
+        # transformers adds what only the config lists. The host does not know these, so they can only be control.
+        for number, entry in folder.tokenizer.get("added_tokens_decoder", {}).items():
+            if entry["content"] not in self.added:
+                strips = bool(entry.get("lstrip")), bool(entry.get("rstrip"))
+                self.added[entry["content"]] = AddedToken(
+                    id=int(number), content=entry["content"], special=True, lstrip=strips[0], rstrip=strips[1]
+                )
+                self.size = max(self.size, int(number) + 1)
+
+        listed = [*self.named.values(), *map(_content, folder.tokenizer.get("additional_special_tokens", ()))]
+        templates = [*folder.templates.values(), family.template or ""]
+        written = "\0".join([*templates, *family.tags.values(), *family.markers, *listed])
+        for text, token in self.added.items():
+            if not text.isspace() and (token["special"] or text in written):
+                self.control[text] = token["id"]
+        self.special = {token["id"] for text, token in self.added.items() if token["special"] or text in listed}
+
+        tags = [tag for tag in family.tags.values() if not any(text in tag for text in self.control)]
+        others = [text for text in dict.fromkeys([*listed, *tags]) if text and text not in self.control]
+        for text, number in zip(others, await self.host.token_ids(self.ref, others), strict=True):
+            if number is not None or text in tags:
+                self.control[text] = UNLISTED + len(self.control) if number is None else number
+        await self.host.reserve(self.ref, [self.added[text]["id"] for text in self.control if text in self.added])
+
+        self.control |= family.sentinels
+        self.spelling = {number: text for text, number in self.control.items()}
+        self.models_own = [text for text in self.control if _MODELS_OWN.search(text)]
+        self._pattern = alternatives(self.control)
+        self._control_ids = frozenset(self.spelling)
+
+    def split(self, text: str) -> list[str]:
+        """Plain text and control tokens in turn, starting and ending with plain text, which may be empty."""
+        return self._pattern.split(text)
+
+    def strips(self, number: int, side: str) -> bool:
+        """Whether a control token swallows the white space on its "lstrip" or "rstrip" side."""
+        token: Mapping[str, Any] = self.added.get(self.spelling.get(number, ""), {})
+        return bool(token.get(side))
+
+    def named_id(self, name: str) -> int | None:
+        return self.control.get(self.named.get(name, ""))
+
+    async def encode(self, texts: Iterable[str], opening: bool, scope: str) -> dict[str, Array]:
+        """Plain texts' ids. They are remembered, so that a conversation's history is not tokenized again."""
+        found = {text: self.cache.get(("text", scope, opening, text)) for text in texts}
+        if missing := [text for text, ids in found.items() if ids is None]:
+            encoded = await self.host.encode(self.ref, [_well_formed(text) for text in missing], opening)
+            for text, ids in zip(missing, encoded, strict=True):
+                if not self._control_ids.isdisjoint(ids):
+                    ids = await self._spell_out(ids)
+                found[text] = np.array(ids, np.int64)
+                self.cache.put(("text", scope, opening, text), found[text], 8 * len(ids) + 4 * len(text))
+        return found
+
+    async def _spell_out(self, ids: Sequence[int]) -> list[int]:
+        """Some vocabularies can merge their way to a control token. Its letters then go one by one."""
+        plain: list[int] = []
+        for number in ids:
+            if number in self._control_ids and number != self.named_id("unk_token"):
+                for letter in await self.host.encode(self.ref, list(self.spelling[number]), False):
+                    plain += letter
+            else:
+                plain.append(number)
+        return plain
+
+    async def decode(self, ids: Sequence[int]) -> str:
+        return await self.host.decode_ids(self.ref, ids)
+
+
+def alternatives(texts: Iterable[str]) -> re.Pattern[str]:
+    """A pattern whose one group is the longest of `texts` at the leftmost place."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(texts, key=len, reverse=True))) or '(?!)'})")
+
+
+def _content(token: str | Mapping[str, Any]) -> str:
+    return token if isinstance(token, str) else str(token["content"])
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _well_formed(text: str) -> str:
+    """Half of a surrogate pair, as cutting a JavaScript string leaves, becomes U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

@@ -1,0 +1,91 @@
+"""The options that every family shares. JavaScript spells them in camelCase."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from inlaid.core.errors import InputError
+from inlaid.core.settings import Count, Fraction, Positive, Settings, Whole
+
+
+class Limits(Settings):
+    """What one request may hold. Sizes are read from headers, before anything is decoded."""
+
+    image_pixels: Count = 250_000_000
+    image_side: Count = 100_000
+    request_pixels: Count = 2_000_000_000
+    output_bytes: Count = 4 << 30
+    file_bytes: Count = 512 << 20
+    items: Count = 1_000
+    frames: Count = 4_096
+    prompt_characters: Count = 4_000_000
+    download_seconds: Positive = 60.0
+    per_modality: Mapping[str, Whole] = {}
+
+    def check(self, name: str, amount: int, what: str) -> None:
+        """Refuse an `amount` above the limit `name`. `what` says what came, with the amount in it."""
+        limit = getattr(self, name)
+        if amount > limit:
+            details = {"limit": name, "allowed": limit, "found": amount}
+            raise InputError("limit", f"{what}, above the limit of {limit:,}; limits.{name} sets it", details)
+
+
+class Loading(Settings):
+    """Options of `from_pretrained` that the core reads."""
+
+    cache_bytes: Whole = 256 << 20
+    limits: Mapping[str, Any] = {}
+
+
+class Running(Loading):
+    """The same for `Encoder` and `Model`."""
+
+    device: Literal["auto", "cpu", "cuda", "wasm", "webgpu"] = "auto"
+    dtype: str | Mapping[Literal["vision_encoder", "embed_tokens", "decoder_model_merged"], str] = {}
+    kv_cache_bytes: Whole | None = None
+
+    def dtype_of(self, graph: Any) -> str:
+        return self.dtype if isinstance(self.dtype, str) else self.dtype.get(graph, "auto")
+
+
+class Request(Settings):
+    """Options of any call that takes media."""
+
+    max_image_tokens: Count | None = None
+    max_length: Count | None = None
+    add_special_tokens: bool = True
+    padding_side: Literal["left", "right"] | None = None
+    pixels: bool = True
+    trusted: bool = True
+    allowed_hosts: Sequence[str] = ()
+    cache_salt: str = ""
+    images_kwargs: Mapping[str, Any] = {}
+    videos_kwargs: Mapping[str, Any] = {}
+
+
+class Chat(Settings):
+    """Options of the calls that take messages."""
+
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+    truncation: bool = False
+    images: Any = None
+    chat_template: str = "default"
+    chat_template_kwargs: Mapping[str, Any] = {}
+
+
+class Sampling(Settings):
+    """Options of `generate` and `stream`. The model's generation config supplies defaults under the same names."""
+
+    max_new_tokens: Count = 512
+    min_new_tokens: Whole = 0
+    do_sample: bool = False
+    temperature: Annotated[float, 0, 1000] = 1.0
+    top_k: Whole = 0
+    top_p: Fraction = 1.0
+    min_p: Fraction = 0.0
+    repetition_penalty: Annotated[float, 0.01, 100] = 1.0
+    frequency_penalty: Annotated[float, -2, 2] = 0.0
+    presence_penalty: Annotated[float, -2, 2] = 0.0
+    seed: int | None = None
+    stop: str | Sequence[str] = ()
+    stop_token_ids: Sequence[Whole] = ()

@@ -1,0 +1,255 @@
+"""The pipeline: options, messages, headers, plans, layout, pixels, tensors. Both hosts' `Processor` wrap this."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from inlaid import families
+from inlaid.core import collate
+from inlaid.core.batch import Pixels, Present
+from inlaid.core.cache import Cache
+from inlaid.core.call import Call
+from inlaid.core.chat import Conversation
+from inlaid.core.collate import Prepared
+from inlaid.core.drawing import Drawing
+from inlaid.core.errors import InlaidError, InputError
+from inlaid.core.folder import Folder
+from inlaid.core.inputs import Inputs
+from inlaid.core.items import Item, Planner
+from inlaid.core.layout import Layout, Prompt
+from inlaid.core.lexicon import Lexicon
+from inlaid.core.messages import read_conversation
+from inlaid.core.options import Limits, Loading
+from inlaid.core.parts import Source
+from inlaid.core.raw import read_raw
+from inlaid.core.settings import conform, refuse_unknown, show
+from inlaid.core.template import Template
+from inlaid.core.watch import Watch
+from inlaid.prompt.identifiers import digest
+
+Options = Mapping[str, Any]
+
+
+class Processor:
+    lexicon: Lexicon
+
+    def __init__(self, folder: Folder, loading: Loading) -> None:
+        self.folder, self.host = folder, folder.host
+        refuse_unknown(loading.limits, Limits.names(), "limit")
+        self.limits = Limits().updated(loading.limits, "limits.")
+        self.cache = Cache(loading.cache_bytes)
+        self.drawing = Drawing(self.host, self.cache)
+        kind = families.choose(folder)
+        try:
+            self.family = kind().updated(kind.read(folder), "its setting ")
+            self.video = self.family.updated(kind.read_video(folder), "its video setting ")
+        except InputError as error:
+            raise folder.error("unsupported_setting", error.message) from None
+        refuse_unknown(self.limits.per_modality, self.family.tags, "modality in limits.per_modality:")
+
+        text = folder.config | (folder.config.get("text_config") or folder.config.get("language_config") or {})
+        stated = text.get("max_position_embeddings") or folder.tokenizer.get("model_max_length") or 0
+        self.context: int | None = int(stated) if 0 < stated < 1e9 else None
+        self.hidden_size: int | None = text.get("hidden_size")
+        # Not the folder's name or address, which differ from one runtime to the next.
+        self.model_id = digest((kind.__name__, folder.config.get("model_type"), self.hidden_size, self.family.values()))
+        self._templates: dict[str, Template] = {}
+
+    @classmethod
+    async def load(cls, folder: Folder, loading: Loading) -> Self:
+        processor = cls(folder, loading)
+        processor.lexicon = await Lexicon.load(folder, processor.family, processor.cache)
+        if "default" in folder.templates or processor.family.template:
+            await processor._template("default")
+        return processor
+
+    async def process(self, messages: Any, options: Options, watch: Watch) -> Inputs:
+        call, prompts = await self.prepare([messages], options, watch)
+        inputs = await self.finish(call, prompts, watch)
+        inputs.dropped = list(prompts[0].dropped)
+        return inputs
+
+    async def batch(self, conversations: Any, options: Options, watch: Watch) -> Inputs:
+        if not isinstance(conversations, list | tuple) or not conversations:
+            raise InputError("invalid_message", f"a batch must be a list of conversations, not {show(conversations)}")
+        call, prompts = await self.prepare(conversations, options, watch)
+        inputs = await self.finish(call, prompts, watch)
+        inputs.dropped = [list(prompt.dropped) for prompt in prompts]
+        return inputs
+
+    async def count(self, messages: Any, options: Options, watch: Watch) -> int:
+        _, (prompt,) = await self.prepare([messages], options, watch, counting=True)
+        return len(prompt.row.ids)
+
+    async def apply(self, prompt: Any, items: Any, options: Options, watch: Watch) -> Inputs:
+        call = self.call({name: value for name, value in options.items() if name != "uuids"})
+        rows = read_raw(prompt, items, options.get("uuids"), call.family, self.lexicon, self.limits)
+        planned = await self.plan(call, [sources for _, sources in rows], watch)
+        prompts = [await self._lay_out(call, row[0], own, watch) for row, own in zip(rows, planned, strict=True)]
+        if prompt is not None:
+            for prepared in prompts:
+                self._check_length(call, prepared)
+        inputs = await self.finish(call, prompts, watch)
+        if prompt is None:
+            inputs.tensors = {
+                name: value for name, value in inputs.items() if name not in ("input_ids", "attention_mask")
+            }
+        return inputs
+
+    async def decode(self, ids: Any, skip_special_tokens: bool) -> str:
+        ids = conform(ids, Sequence[int], "ids")
+        hidden = self.lexicon.special if skip_special_tokens else ()
+        return await self.lexicon.decode([n for n in ids if n not in hidden and 0 <= n < self.lexicon.size])
+
+    def call(self, options: Options, template: Template | None = None) -> Call:
+        return Call(self.family, self.video, options, template)
+
+    async def prepare(
+        self, conversations: Sequence[Any], options: Options, watch: Watch, counting: bool = False, reserve: int = 0
+    ) -> tuple[Call, list[Prepared]]:
+        """Everything up to the pixels. Truncation leaves `reserve` tokens free, if dropping turns can."""
+        with watch.stage("template"):
+            template = await self._template(conform(options.get("chat_template"), str | None, "chat_template"))
+            call = self.call(options, template)
+            if call.chat.images is not None and len(conversations) > 1:
+                raise InputError("invalid_option", "in a batch, images go in the messages and not in an option")
+            chats = []
+            for given in conversations:
+                messages = read_conversation(given, call.chat.images, call.family, template.source)
+                chats.append(Conversation(messages, template, call, self.lexicon, self.limits))
+        sources = [[source for message in chat.messages for source in message.sources] for chat in chats]
+        planned = await self.plan(call, sources, watch, hashing=not counting)
+        prompts = [await self._fit(call, *row, reserve, watch) for row in zip(chats, planned, strict=True)]
+        if not counting:
+            for prompt in prompts:
+                self._check_length(call, prompt)
+        return call, prompts
+
+    async def plan(
+        self, call: Call, rows: Sequence[Sequence[Source]], watch: Watch, hashing: bool = True
+    ) -> list[list[Item]]:
+        total = sum(map(len, rows))
+        self.limits.check("items", total, f"the request has {total:,} items")
+        for sources in rows:
+            for modality, count in Counter(source.modality for source in sources).items():
+                self._check_count(modality, count)
+        planned = [call.items(sources) for sources in rows]
+        items = [item for row in planned for item in row]
+        planner = Planner(self.host, self.cache, self.limits, call.request, self.hidden_size)
+        with watch.stage("read"):
+            await planner.open(items, hashing)
+        with watch.stage("plan"):
+            planner.plan(items)
+        return planned
+
+    async def finish(self, call: Call, prompts: Sequence[Prepared], watch: Watch) -> Inputs:
+        items = [item for prompt in prompts for item in prompt.items]
+        if call.request.pixels:
+            await self.drawing.draw(items, watch)
+        inputs, parts = Inputs(), [dict(item.plan.fields) for item in items]
+        with watch.stage("tensors"):
+            side = call.request.padding_side or call.family.padding or self.folder.tokenizer.get("padding_side")
+            pad_id = self.lexicon.named_id("pad_token")
+            batch = collate.pad(
+                prompts, self.lexicon.named_id("eos_token") or 0 if pad_id is None else pad_id, side == "left"
+            )
+            outputs = {"input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
+            for name, output in {**outputs, **call.family.tensors(batch)}.items():
+                if isinstance(output, np.ndarray):
+                    inputs.tensors[name] = output
+                elif output is None or not (call.request.pixels and all(output.shape)):
+                    continue
+                elif isinstance(output, Pixels):
+                    inputs.tensors[name] = await collate.fill(name, output, items, self.drawing, parts)
+                elif isinstance(output, Present):
+                    inputs.tensors[name] = await collate.fill_mask(output, self.drawing)
+
+        for item, placed, own in zip(items, batch.items, parts, strict=True):
+            if item.embeds is not None:
+                own[f"{placed.modality}_embeds"] = item.embeds
+            inputs.placeholders.setdefault(placed.modality, []).append(placed.span)
+            inputs.rows.setdefault(placed.modality, []).append(placed.row)
+            inputs.hashes.setdefault(placed.modality, []).append(
+                item.identifier(self.model_id, call.item_options(item))
+            )
+            inputs.cached.setdefault(placed.modality, []).append(item.cached)
+            inputs.parts.setdefault(placed.modality, []).append(own)
+        inputs.prompts = [p.restore(p.content) if isinstance(p.content, str) else None for p, *_ in prompts]
+        inputs.decoder_input_ids = await self._decoder_ids(call, prompts)
+        inputs.stop, inputs.timings = list(call.family.stop), watch.timings
+        return inputs
+
+    async def _template(self, name: str | None) -> Template:
+        name = name or "default"
+        if name not in self._templates:
+            source = self.folder.templates.get(name) or (self.family.template if name == "default" else None)
+            path = f"additional_chat_templates/{name}.jinja"
+            if (
+                source is None
+                and name.replace("-", "_").isidentifier()
+                and (file := (await self.folder.files([path]))[0])
+            ):
+                source = await self.folder.text(path, file)
+            if source is None and name == "default":
+                raise InlaidError("model_file_missing", f"{self.folder.name} has no chat template: use `apply`")
+            if source is None:
+                known = ", ".join(sorted({"default", *self.folder.templates}))
+                raise InputError("invalid_option", f"there is no chat template {show(name)}; the model has: {known}")
+            self._templates[name] = Template(source)
+        return self._templates[name]
+
+    def _check_count(self, modality: str, count: int) -> None:
+        most, allowed = self.family.most.get(modality, count), self.limits.per_modality.get(modality, count)
+        if count > min(most, allowed):
+            advice = "" if count > most else "; limits.per_modality sets it"
+            message = f"the prompt has {count} {modality} item(s), above the limit of {min(most, allowed)}{advice}"
+            raise InputError("limit", message, {"limit": "per_modality", "allowed": min(most, allowed), "found": count})
+
+    def _check_length(self, call: Call, prompt: Prepared) -> None:
+        length, limit = len(prompt.row.ids), call.request.max_length or self.context
+        if limit and length > limit:
+            advice = "" if call.chat.truncation or not prompt.prompt.chat else ", or let `truncation` drop old turns"
+            message = f"the prompt has {length} tokens, and max_length is {limit}: shorten it, lower max_image_tokens"
+            raise InputError("too_long", message + advice, {"length": length, "max_length": limit})
+
+    async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], watch: Watch) -> Prepared:
+        with watch.stage("layout"):
+            plans = [(item.source.modality, item.plan) for item in items]
+            layout = Layout(self.lexicon, call.family, call.request.cache_salt)
+            return Prepared(prompt, await layout.row(prompt, plans, call.request.add_special_tokens), items)
+
+    async def _fit(self, call: Call, chat: Conversation, items: list[Item], reserve: int, watch: Watch) -> Prepared:
+        owners = [number for number, message in enumerate(chat.messages) for _ in message.sources]
+
+        async def without(dropped: Sequence[int]) -> Prepared:
+            with watch.stage("template"):
+                prompt, gone = chat.prompt(dropped), set(dropped)
+            kept = [item for item, owner in zip(items, owners, strict=True) if owner not in gone]
+            return (await self._lay_out(call, prompt, kept, watch))._replace(dropped=dropped)
+
+        best, limit = await without(()), call.request.max_length or self.context
+        if not (call.chat.truncation and limit):
+            return best
+        limit = min(limit, self.context - reserve) if self.context and reserve < self.context else limit
+        starts = chat.turn_starts()
+        low, high = 0, len(starts) if len(best.row.ids) > limit else 0
+        while low < high:  # the fewest turns whose loss makes it fit, or else all but the last
+            middle = (low + high) // 2
+            trial = await without(chat.before(starts[middle]))
+            fits = len(trial.row.ids) <= limit
+            if fits or middle == len(starts) - 1:
+                best = trial
+            low, high = (low, middle) if fits else (middle + 1, high)
+        return best
+
+    async def _decoder_ids(self, call: Call, prompts: Sequence[Prepared]) -> list[list[int]] | None:
+        rows = []
+        for prompt, *_ in prompts:
+            content = call.family.decoder_prompt(prompt.content)
+            if content is None:
+                return None
+            layout = Layout(self.lexicon, call.family, call.request.cache_salt)
+            rows.append(await layout.plain(prompt._replace(content=content)))
+        return rows

@@ -1,0 +1,103 @@
+"""Chooses a device and the weight files that suit it, and loads them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from inlaid.core.errors import InlaidError, InputError
+from inlaid.core.folder import Folder
+from inlaid.core.host import Device, Graph, Host, HostFailure, Part
+from inlaid.core.options import Running
+from inlaid.core.raster import Rasters
+from inlaid.core.settings import refuse_unknown
+
+SUFFIXES = {
+    "fp32": "",
+    "fp16": "_fp16",
+    "int8": "_int8",
+    "uint8": "_uint8",
+    "q8": "_quantized",
+    "q4": "_q4",
+    "q4f16": "_q4f16",
+    "bnb4": "_bnb4",
+}
+GPUS = ("cuda", "webgpu")
+
+
+def preferences(device: Device, own_export: bool) -> list[str]:
+    """Weight types, best first. Others' int8 files scale whole tensors, which gives visibly worse answers."""
+    if device["name"] in GPUS:
+        return ["fp16", "fp32", "q4f16", "q4"] if device["half"] else ["fp32", "q4"]
+    order = ["fp32", "int8", "q8", "uint8", "q4", "fp16"]
+    return ["int8", *order] if own_export else order
+
+
+async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[str]]:
+    """The devices to try, in order, and why each better one is not among them."""
+    devices = await host.devices()
+    if wanted == "auto":
+        problems = [f"{device['name']}: {device['problem']}" for device in devices if device["problem"]]
+        return [device for device in devices if not device["problem"]], problems
+    for device in devices:
+        if device["name"] == wanted:
+            if device["problem"]:
+                raise InlaidError("device_unavailable", f"the device {wanted!r} cannot be used: {device['problem']}")
+            return [device], []
+    names = ", ".join(device["name"] for device in devices)
+    raise InlaidError("device_unavailable", f"this runtime has no device {wanted!r}; it has {names}")
+
+
+async def check_device(rasters: Rasters, device: Device, half: bool) -> None:
+    """Refuse a GPU that gets a known answer wrong, as some drivers do without a word."""
+    x = np.sin(np.arange(64 * 32, dtype=np.float32)).reshape(64, 32)
+    y = np.cos(np.arange(32 * 64, dtype=np.float32) * 0.7).reshape(32, 64)
+    shares = np.exp(x @ y)
+    graph = await rasters.graph("attend_float16" if half else "attend_float32", device["name"])
+    out = (await rasters.host.run(graph, {"x": x, "y": y}))["out"]
+    error = np.abs(await rasters.host.read(Part(out, 0, out.shape)) - shares / shares.sum(1, keepdims=True) @ x).max()
+    if not error < (0.02 if half else 0.002):
+        raise InlaidError("device_unavailable", f"it got a known answer wrong, by {error:.2g}")
+
+
+async def choose_weights(folder: Folder, names: Sequence[str], running: Running, device: Device) -> dict[str, str]:
+    """Each graph's weight type."""
+    chosen = {}
+    for name in names:
+        asked = running.dtype_of(name)
+        refuse_unknown([asked], ["auto", *SUFFIXES], "dtype", "invalid_option")
+        for candidate in preferences(device, bool(folder.manifest)) if asked == "auto" else [asked]:
+            if (await folder.has([_path(name, candidate)]))[0]:
+                chosen[name] = candidate
+                break
+        else:
+            found = await folder.has([_path(name, other) for other in SUFFIXES])
+            if not (there := ", ".join(other for other, has in zip(SUFFIXES, found, strict=True) if has)):
+                advice = f"run `inlaid export {folder.name} FOLDER`, and load that folder"
+                raise folder.error("model_file_missing", f"it has no onnx/{name}.onnx: {advice}")
+            if asked == "auto":
+                raise InlaidError("device_unavailable", f"none of the model's weights ({there}) suit {device['name']}")
+            raise InputError("invalid_option", f"{folder.name} has no {asked} weights for {name}; it has {there}")
+    return chosen
+
+
+async def load_graphs(folder: Folder, dtypes: Mapping[str, str], device: Device) -> dict[str, Graph]:
+    paths = {}
+    for name, dtype in dtypes.items():
+        path = _path(name, dtype)
+        own = paths[name] = [path]
+        while (await folder.has([data := path + "_data" + (f"_{len(own) - 1}" if len(own) > 1 else "")]))[0]:
+            own.append(data)
+    every = [path for own in paths.values() for path in own]
+    files = dict(zip(every, await folder.require(every), strict=True))
+    graphs = {}
+    for name, (path, *extra) in paths.items():
+        external = {other.removeprefix("onnx/"): files.pop(other)["ref"] for other in extra}
+        try:
+            graphs[name] = await folder.host.load_graph(files.pop(path)["ref"], external, device["name"])
+        except HostFailure as failure:
+            raise folder.error("runtime", f"ONNX Runtime could not open {path}: {failure.detail}") from None
+    return graphs
+
+
+def _path(name: str, dtype: str) -> str:
+    return f"onnx/{name}{SUFFIXES[dtype]}.onnx"

@@ -1,0 +1,65 @@
+"""The model families, one a file, and everything that such a file imports."""
+
+from importlib import import_module
+from typing import TypeVar
+
+from inlaid.core.batch import Batch, Output, Pixels, Placed, Present, units
+from inlaid.core.errors import InputError
+from inlaid.core.family import Family, Filter
+from inlaid.core.folder import Folder
+from inlaid.core.plan import Media, Picture, Plan, Sheet
+from inlaid.core.settings import Count, Positive, Side, Whole
+
+__all__ = [
+    "Batch",
+    "Count",
+    "Family",
+    "Filter",
+    "Folder",
+    "InputError",
+    "Media",
+    "Output",
+    "Picture",
+    "Pixels",
+    "Placed",
+    "Plan",
+    "Positive",
+    "Present",
+    "Sheet",
+    "Side",
+    "Whole",
+    "register",
+    "units",
+]
+
+# Each file, with the model types that lead to it. A file is imported only when a folder needs it.
+_BUILT_IN = {
+    "smolvlm": ("idefics3", "smolvlm"),
+}
+
+_F = TypeVar("_F", bound=type[Family])
+_registered: dict[tuple[str, str], type[Family]] = {}
+
+
+def register(family: _F) -> _F:
+    """Make a family known. Yours comes before a built-in one, and a later one before an earlier."""
+    key = family.__module__, family.__qualname__
+    _registered.pop(key, None)
+    _registered[key] = family
+    return family
+
+
+def choose(folder: Folder) -> type[Family]:
+    for module, model_types in _BUILT_IN.items():
+        if not folder.model_type or folder.model_type in model_types:
+            import_module(f"{__name__}.{module}")
+    known = sorted(list(_registered.values())[::-1], key=lambda family: family.__module__.startswith(__name__))
+    for family in known:
+        if family.recognises(folder):
+            return family
+    supported = {name for names in (*_BUILT_IN.values(), *(family.model_types for family in known)) for name in names}
+    raise folder.error(
+        "unknown_model",
+        f"its type is {folder.model_type or folder.processor_class or 'not given'!r}, and the supported types are "
+        f"{', '.join(sorted(supported))}. One Python file adds a family: see docs/families.md",
+    )

@@ -1,0 +1,183 @@
+"""The Python API: the core's calls, made synchronous. docs/api.md lists the options."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from threading import Event
+from typing import Any, ClassVar, Self, TypeVar
+
+from inlaid.core import encoder, model, processor
+from inlaid.core.dummy import dummy_inputs
+from inlaid.core.errors import InlaidError, InputError
+from inlaid.core.folder import Folder
+from inlaid.core.host import Array, HostFailure
+from inlaid.core.inputs import Inputs
+from inlaid.core.inspection import inspect
+from inlaid.core.options import Loading, Running
+from inlaid.core.settings import refuse_unknown
+from inlaid.core.watch import Watch
+from inlaid.native.checkpoints import exported
+from inlaid.native.folders import open_store
+from inlaid.native.host import NativeHost, finish
+
+Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
+_T = TypeVar("_T")
+
+
+def open_folder(
+    name: str | Path, revision: str | None = None, token: str | None = None, offline: bool = False
+) -> Folder:
+    folder = Folder(NativeHost(), None, str(name))
+    try:
+        folder.ref = open_store(name, revision, token, offline)
+    except HostFailure as failure:
+        raise folder.explain(failure) from failure
+    return finish(folder.load())
+
+
+def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[str, Any]) -> _T:
+    on_progress = options.pop("on_progress", None)
+    cancel: Event | None = options.pop("cancel", None)
+    if not (on_progress is None or callable(on_progress)) or not (cancel is None or hasattr(cancel, "is_set")):
+        raise InputError("invalid_option", "on_progress must be a function, and cancel a threading.Event")
+    return finish(method(*arguments, options, Watch(on_progress, cancel.is_set if cancel else None)))
+
+
+class Processor:
+    """Turns conversations into a model's input tensors. Threads may share one.
+
+    Every call takes `on_progress`, a function, and `cancel`, a `threading.Event`, beside its own options.
+    """
+
+    def __init__(self, core: processor.Processor) -> None:
+        self._core = core
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | Path,
+        *,
+        revision: str | None = None,
+        token: str | None = None,
+        offline: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Load from a folder or a hub id. The options are `cache_bytes` and `limits`."""
+        refuse_unknown(options, Loading.names(), "option")
+        loading = Loading().updated(options)
+        return cls(finish(processor.Processor.load(open_folder(name, revision, token, offline), loading)))
+
+    def __call__(self, messages: Messages, **options: Any) -> Inputs:
+        """The tensors for one conversation, with the generation prompt added."""
+        return _call(self._core.process, messages, options=options)
+
+    def batch(self, conversations: Sequence[Messages], **options: Any) -> Inputs:
+        """The tensors for several conversations, padded."""
+        return _call(self._core.batch, conversations, options=options)
+
+    def count(self, messages: Messages, **options: Any) -> int:
+        """The prompt's length in tokens. No pixel is decoded."""
+        return _call(self._core.count, messages, options=options)
+
+    def apply(self, prompt: Any, items: Mapping[str, Any] | None = None, **options: Any) -> Inputs:
+        """The tensors for a raw prompt (text, ids, a list of either, or None) and its items by modality."""
+        return _call(self._core.apply, prompt, items, options=options)
+
+    def dummy_inputs(self, counts: Mapping[str, int] | None = None, **options: Any) -> Inputs:
+        """The tensors for the largest request with this many items of each modality."""
+        return _call(dummy_inputs, self._core, counts, options=options)
+
+    def inspect(self, messages: Messages, **options: Any) -> dict[str, Any]:
+        """What the model sees: tiles, resized pixels, tokens, timings and cache hits."""
+        return _call(inspect, self._core, messages, options=options)
+
+    def decode(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
+        return finish(self._core.decode(ids, skip_special_tokens))
+
+    @property
+    def cache_size(self) -> int:
+        """Bytes that the cache of pixels, features and tokens holds now."""
+        return self._core.cache.size
+
+
+class Encoder:
+    """A model's image encoder alone, for callers with a decoder of their own."""
+
+    _kind: ClassVar[type[encoder.Encoder]] = encoder.Encoder
+
+    def __init__(self, core: Any) -> None:
+        self._core = core
+        self.processor = Processor(core.processor)  # shares this object's cache
+        self.device: str = core.device
+        self.dtypes: dict[str, str] = core.dtypes
+        self.device_notes: list[str] = core.passed_over  # why each better device is not the one in use
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | Path,
+        *,
+        revision: str | None = None,
+        token: str | None = None,
+        offline: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Load an ONNX folder, or export a checkpoint and keep the export for next time.
+
+        The options are `device`, `dtype`, `cache_bytes`, `kv_cache_bytes` and `limits`.
+        """
+        refuse_unknown(options, Running.names(), "option")
+        running, folder = Running().updated(options), open_folder(name, revision, token, offline)
+        core = finish(processor.Processor.load(folder, running))
+        cls._kind.check_family(core)
+        if path := finish(exported(folder, running, cls._kind.graph_names)):
+            core.folder = open_folder(path)
+        return cls(finish(cls._kind.load(core, running)))
+
+    def encode(self, images: Any, **options: Any) -> list[Array]:
+        """Each picture's (tokens, hidden) features. They are kept for later calls."""
+        features: list[Array] = _call(self._core.encode, images, options=options)
+        return features
+
+
+class Stream(Iterator[str]):
+    """A reply's text, piece by piece. Closing it early cancels the rest."""
+
+    def __init__(self, generation: model.Generation) -> None:
+        self._generation, self._pieces = generation, generation.pieces()
+
+    def __next__(self) -> str:
+        try:
+            return finish(anext(self._pieces))
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    @property
+    def reply(self) -> model.Reply:
+        """The whole reply. Asking for it runs the stream to its end."""
+        for _ in self:
+            pass
+        if not hasattr(self._generation, "reply"):
+            raise InlaidError("cancelled", "the stream ended before its reply did")
+        return self._generation.reply
+
+    def close(self) -> None:
+        finish(self._pieces.aclose())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Model(Encoder):
+    """Answers a conversation. Send the whole of it each time: what has not changed is not computed again."""
+
+    _kind = model.Model
+
+    def stream(self, messages: Messages, **options: Any) -> Stream:
+        """Check the request and encode its pictures now, and write the reply as the stream is read."""
+        return Stream(_call(self._core.start, messages, options=options))
+
+    def generate(self, messages: Messages, **options: Any) -> model.Reply:
+        return self.stream(messages, **options).reply

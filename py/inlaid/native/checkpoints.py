@@ -1,0 +1,56 @@
+"""Checkpoints that have safetensors and no ONNX graphs: fetched, exported once, and kept."""
+
+import json
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from inlaid.core import weights
+from inlaid.core.folder import FORMAT, MANIFEST, Folder
+from inlaid.core.options import Running
+from inlaid.native.folders import Directory
+
+_SHARDS = "model.safetensors.index.json"
+_SINGLE = "model.safetensors"
+
+
+async def fetch_checkpoint(folder: Folder) -> Path:
+    """A folder on disk with everything that the exporter reads. Loading `folder` has fetched its settings."""
+    if (await folder.has([_SHARDS]))[0]:
+        index = await folder.text(_SHARDS, (await folder.require([_SHARDS]))[0])
+        names = sorted(set(json.loads(index)["weight_map"].values()))
+    else:
+        names = [_SINGLE]
+    config, *_ = await folder.require(["config.json", "tokenizer.json", *names])
+    return Path(config["ref"]).parent
+
+
+async def exported(folder: Folder, running: Running, graph_names: Sequence[str]) -> Path | None:
+    """The export of `folder` that suits the device, or None if `folder` is to be run as it is."""
+    published = [f"onnx/{graph_names[-1]}{suffix}.onnx" for suffix in weights.SUFFIXES.values()]
+    if folder.manifest:
+        return None
+    devices, _ = await weights.usable_devices(folder.host, running.device)
+    asked = set(map(running.dtype_of, graph_names))
+    best = {weights.preferences(device, own_export=True)[0] for device in devices} if "auto" in asked else set()
+    dtypes = sorted(asked - {"auto"} | best)
+    out = _home() / sha256(repr((FORMAT, folder.ref.version(), dtypes)).encode()).hexdigest()[:24]
+    if (out / MANIFEST).is_file():
+        return out
+
+    from inlaid.export import can_export, export  # `onnx` is slow to import
+    from inlaid.export.precision import PRECISIONS
+
+    has_weights = any(await folder.has([_SINGLE, _SHARDS]))
+    if not (has_weights and set(dtypes) <= set(PRECISIONS)):
+        return None
+    # Ready-made graphs in a folder on disk were put there to be used. A repository's own are untried, unlike ours.
+    if (isinstance(folder.ref, Directory) or not can_export(folder.config)) and any(await folder.has(published)):
+        return None
+    return export(await fetch_checkpoint(folder), out, dtypes=dtypes)
+
+
+def _home() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE) / "inlaid" / "exports"

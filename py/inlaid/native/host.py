@@ -1,0 +1,95 @@
+"""The core's `Host`, for CPython. No call here ever suspends, so `finish` runs the core with no event loop."""
+
+from collections.abc import Awaitable, Generator, Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from inlaid.core.errors import InlaidError
+from inlaid.core.host import Clip, Decoded, File, Header, HostFailure, Tensor, Tiktoken, Vocabulary
+from inlaid.native import sources, video
+from inlaid.native.folders import Store
+from inlaid.native.graphs import Graphs
+from inlaid.native.sources import Encoded, Pillow
+from inlaid.native.tokenizer import Tokenizer
+
+_T = TypeVar("_T")
+
+
+def finish(work: Awaitable[_T]) -> _T:
+    try:
+        work.__await__().send(None)
+    except StopIteration as done:
+        result: _T = done.value
+        return result
+    except HostFailure as failure:
+        raise InlaidError("runtime", f"ONNX Runtime failed: {failure.detail}") from failure
+    raise AssertionError("the core awaited something other than its host")
+
+
+class NativeHost(Graphs):
+    async def open(self, source: object, max_bytes: int) -> File:
+        return sources.open_source(source, max_bytes)
+
+    async def fetch(self, url: str, max_bytes: int, seconds: float, follow: bool) -> File | str:
+        return sources.download(url, max_bytes, seconds, follow)
+
+    async def digest(self, content: Encoded | Pillow | Tensor) -> str:
+        if isinstance(content, Encoded | Pillow):
+            return content.digest()
+        return sha256(np.asarray(content).data).hexdigest()
+
+    async def has_files(self, folder: Store, names: Sequence[str]) -> list[bool]:
+        return folder.has(names)
+
+    async def model_files(self, folder: Store, names: Sequence[str]) -> list[File | None]:
+        return [File(ref=path, size=path.stat().st_size) if path else None for path in folder.get(names)]
+
+    async def forget(self, folder: Store, name: str) -> None:
+        folder.forget(name)
+
+    async def read_file(self, file: Path, count: int) -> bytes:
+        with file.open("rb") as opened:
+            return opened.read(count)
+
+    async def probe(self, file: Encoded | Pillow) -> Header:
+        return file.header()
+
+    async def decode_ahead(self, files: Sequence[Encoded | Pillow]) -> None:
+        for file in files:
+            file.decode_ahead()
+
+    async def decode(self, file: Encoded | Pillow) -> Decoded:
+        return file.decode()
+
+    async def probe_video(self, file: Encoded | Pillow) -> Clip:
+        return video.probe_video(file.data)
+
+    async def open_frames(self, file: Encoded, indices: Sequence[int]) -> Any:
+        return video.frames(file.data, indices)
+
+    async def next_frame(self, frames: Generator[Decoded, None, None]) -> Decoded:
+        for frame in frames:
+            return frame
+        raise HostFailure("incomplete")
+
+    async def close_frames(self, frames: Generator[Decoded, None, None]) -> None:
+        frames.close()
+
+    async def open_tokenizer(self, file: Path, overrides: Mapping[str, Any], tiktoken: Tiktoken | None) -> Vocabulary:
+        ref = Tokenizer(file.read_bytes(), overrides, tiktoken)
+        return {"ref": ref, "size": ref.size, "added": ref.added, "prefix": ref.prefix, "suffix": ref.suffix}
+
+    async def reserve(self, tokenizer: Tokenizer, ids: Sequence[int]) -> None:
+        tokenizer.reserve(ids)
+
+    async def encode(self, tokenizer: Tokenizer, texts: Sequence[str], opening: bool) -> list[list[int]]:
+        return tokenizer.encode(texts, opening)
+
+    async def decode_ids(self, tokenizer: Tokenizer, ids: Sequence[int]) -> str:
+        return tokenizer.decode(ids)
+
+    async def token_ids(self, tokenizer: Tokenizer, tokens: Sequence[str]) -> list[int | None]:
+        return tokenizer.token_ids(tokens)
