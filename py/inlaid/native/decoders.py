@@ -149,8 +149,9 @@ def _open_heic(file: Container) -> Any:
 
 def _heic(file: Container) -> Decoded:
     heic = _open_heic(file)  # libheif turns the picture itself
-    pixels = copy_pixels(heic.to_pillow()) if heic.premultiplied_alpha else np.atleast_3d(np.asarray(heic))
-    return as_decoded(np.ascontiguousarray(pixels), heic.has_alpha, 1)
+    # A copy, because in some versions of pillow-heif a view does not keep libheif's memory alive.
+    pixels = copy_pixels(heic.to_pillow()) if heic.premultiplied_alpha else np.array(heic, order="C")
+    return as_decoded(np.atleast_3d(pixels), heic.has_alpha, 1)
 
 
 DECODERS: dict[str, Callable[[Container], Decoded]] = {
