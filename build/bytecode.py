@@ -7,11 +7,12 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import MAGIC_NUMBER, resolve_name
 from pathlib import Path
 
+import shipped
 import trimming
 
 
-def compile_source(source: str | ast.Module, filename: str, optimize: int = 2) -> bytes:
-    """A `.pyc` file without docstrings or assertions. It has no timestamp, so that builds are repeatable."""
+def compile_source(source: str | ast.Module, filename: str, optimize: int = 0) -> bytes:
+    """A `.pyc` file. It has no timestamp, so that builds are repeatable."""
     code = compile(source, filename, "exec", dont_inherit=True, optimize=optimize)
     return MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
 
@@ -20,10 +21,10 @@ def compile_libraries(folder: str) -> dict[str, bytes]:
     """Every file under `folder` that the wanted modules can import, directly or not, by its path in the archive."""
     root = Path(folder)
     files: dict[str, bytes] = {}
-    waiting, seen = list(trimming.WANTED), set()
+    waiting, seen = shipped.IMPORTABLE + shipped.UNSEEN, set()
     while waiting:
         module = waiting.pop()
-        if not module or module in seen or trimming.is_left_out(module):
+        if not module or module in seen or _is_left_out(module):
             continue
         seen.add(module)
         waiting.append(module.rpartition(".")[0])
@@ -33,11 +34,18 @@ def compile_libraries(folder: str) -> dict[str, bytes]:
         if path.suffix != ".py":
             files[name] = path.read_bytes()
             continue
-        tree = ast.parse(path.read_bytes())
+        tree = ast.parse(shipped.REPLACED.get(module, path.read_bytes()))
         package = module if path.stem == "__init__" else module.rpartition(".")[0]
         waiting += _imports(tree, package)
-        files[f"{name}c"] = compile_source(trimming.trim(module, tree), name)
+        trimming.remove(tree, shipped.REMOVED.get(module, []))
+        if module in shipped.DEFERRED:
+            trimming.defer(tree, shipped.DEFERRED[module], is_package=module == package)
+        files[f"{name}c"] = compile_source(tree, name, optimize=2)  # without docstrings
     return dict(sorted(files.items()))
+
+
+def _is_left_out(module: str) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for name in shipped.LEFT_OUT)
 
 
 def _find(root: Path, module: str) -> Path | None:

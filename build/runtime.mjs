@@ -19,7 +19,8 @@ const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const CACHE = join(ROOT, ".cache", "runtime");
 const PYODIDE = dirname(fileURLToPath(import.meta.resolve("pyodide")));
 const REQUIREMENTS = join(ROOT, "build", "runtime-requirements.txt");
-const COMPILER = ["bytecode.py", "trimming.py"];
+const LICENSES = join(ROOT, "build", "licenses");
+const COMPILER = ["bytecode.py", "shipped.py", "trimming.py"];
 const CORE_FILE = /^inlaid\/(__init__\.py|(bridge|core|families|prompt)\/.*\.(py|onnx))$/;
 
 /** Writes `PYTHON_ASSETS` and their licences into `outDir`. Only the first build is slow. */
@@ -31,6 +32,7 @@ export async function buildRuntime(outDir) {
   await copyFile(join(PYODIDE, "pyodide.asm.wasm"), join(outDir, PYTHON_ASSETS.interpreter));
   await copyFile(join(libraries, "libraries.bin"), join(outDir, PYTHON_ASSETS.libraries));
   await writeFile(join(outDir, PYTHON_ASSETS.core), pack(await compileCore(libraries)));
+  await writeFile(join(outDir, "python-licenses.txt"), await licenses(wheels));
 }
 
 /** A folder that `fill` makes once for these inputs. It appears only when whole, so builds may overlap or be stopped. */
@@ -81,6 +83,7 @@ async function buildLibraries(wheels, folder) {
   }
   const files = compiler.compile_libraries("/sources").toJs({ dict_converter: Object.fromEntries });
   await writeFile(join(folder, "libraries.bin"), pack(files));
+  await writeFile(join(folder, "stdlib.zip"), zipSync(files, { level: 0 }));
 }
 
 /** Inlaid's own files. Each module's bytecode is kept, so that a build compiles only what was edited. */
@@ -97,7 +100,7 @@ async function compileCore(libraries) {
       continue;
     }
     const folder = await cached("module", [libraries, path, data], async (draft) => {
-      started ??= await startCompiler();
+      started ??= await startCompiler(join(libraries, "stdlib.zip"));
       await writeFile(join(draft, "pyc"), started.compiler.compile_source(data.toString(), path).toJs());
     });
     files[`${path}c`] = await readFile(join(folder, "pyc"));
@@ -105,10 +108,24 @@ async function compileCore(libraries) {
   return files;
 }
 
-async function startCompiler() {
-  const python = await loadPyodide();
+/** Pyodide with `bytecode.py` imported. It starts several times sooner from a standard library of bytecode. */
+async function startCompiler(stdLibURL) {
+  const python = await loadPyodide({ stdLibURL });
   for (const name of COMPILER) python.FS.writeFile(name, await readFile(join(ROOT, "build", name)));
   return { python, compiler: python.pyimport("bytecode") };
+}
+
+/** The interpreter's licences, which its npm package lacks, and those in the wheels. */
+async function licenses(wheels) {
+  const texts = {};
+  for (const name of (await readdir(LICENSES)).sort()) texts[name] = await readFile(join(LICENSES, name));
+  for (const name of (await readdir(wheels)).sort()) {
+    const filter = (file) => /\.dist-info\/licenses\/.*[^/]$/.test(file.name);
+    Object.assign(texts, unzipSync(await readFile(join(wheels, name)), { filter }));
+  }
+  return Object.entries(texts)
+    .map(([name, text]) => `===== ${name} =====\n\n${Buffer.from(text)}`)
+    .join("\n\n");
 }
 
 /**

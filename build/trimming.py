@@ -1,34 +1,92 @@
-"""What the npm package's Python can import, and the edits that make its libraries start sooner."""
+"""Applies the edits that `shipped.py` lists. An edit that no longer fits its library stops the build."""
 
 import ast
+import re
+from collections.abc import Iterator
 
-# What the core and family files may import. Whatever these can import in turn comes along.
-IMPORTABLE = """
-    abc base64 binascii bisect collections contextlib copy dataclasses datetime difflib enum functools gc hashlib heapq
-    importlib itertools json math operator pkgutil random re string struct threading time traceback types typing
-    urllib.parse weakref __future__ numpy jinja2 jinja2.ext jinja2.meta jinja2.sandbox pyodide.ffi
-""".split()
+Import = ast.Import | ast.ImportFrom
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 
-# Imported from C, from JavaScript or by a computed name, where no import statement shows it.
-UNSEEN = """
-    encodings.ascii encodings.latin_1 encodings.unicode_escape encodings.raw_unicode_escape encodings.utf_8
-    encodings.utf_8_sig encodings.utf_16 encodings.utf_16_le encodings.utf_32_le _strptime
-    _pyodide._future_helper _pyodide.docstring _pyodide.jsbind pyodide._package_loader pyodide.code
-    numpy._core._dtype numpy._core._exceptions numpy._core._internal numpy._core._methods numpy._core.printoptions
-""".split()
-
-WANTED = IMPORTABLE + UNSEEN
-
-LEFT_OUT = """
-    pydoc doctest unittest pdb argparse email http xml multiprocessing tarfile
-    numpy.random numpy.fft numpy.testing numpy.f2py numpy.polynomial numpy.ctypeslib numpy.core
-    numpy._core._multiarray_tests markupsafe._speedups
-""".split()
+# Ends a package's `__init__`, so that a deferred name is imported when it is first asked for.
+_LAZY_ATTRIBUTES = """
+def __getattr__(name, _otherwise=globals().get("__getattr__")):
+    from importlib import import_module
+    if name in _DEFERRED:
+        module, attribute = _DEFERRED[name]
+        found = import_module(module, __name__)
+        globals()[name] = found = getattr(found, attribute) if attribute else found
+        return found
+    if _otherwise:
+        return _otherwise(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+"""
 
 
-def is_left_out(module: str) -> bool:
-    return any(f"{module}.".startswith(f"{name}.") for name in LEFT_OUT)
+def remove(tree: ast.Module, starts: list[str]) -> None:
+    """Remove the top-level statements that begin with any of `starts`."""
+    for start in starts:
+        found = [(block, node) for block, node in _top_level(tree) if ast.unparse(node).startswith(start)]
+        if not found:
+            raise LookupError(f"no statement starts with {start!r}")
+        for block, node in found:
+            block[block.index(node)] = ast.copy_location(ast.Pass(), node)
 
 
-def trim(module: str, tree: ast.Module) -> ast.Module:
-    return tree
+def defer(tree: ast.Module, pattern: str, is_package: bool) -> None:
+    """Move the top-level imports that match `pattern` into the functions that use them."""
+    imports = dict(_take_imports(tree, pattern))
+    if not imports:
+        raise LookupError(f"no import matches {pattern!r}")
+    for function in _outer_functions(tree):
+        names = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+        arguments = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+        start = 0 if ast.get_docstring(function) is None else 1
+        function.body[start:start] = [imports[name] for name in sorted(imports.keys() & names - arguments)]
+    if is_package:
+        sources = {name: _source(node) for name, node in imports.items()}
+        tree.body += ast.parse(f"_DEFERRED = {sources!r}\n{_LAZY_ATTRIBUTES}").body
+
+
+def _top_level(parent: ast.Module | ast.If) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
+    """Each statement that is outside everything but `if`, with the block that holds it."""
+    for block in (parent.body, getattr(parent, "orelse", [])):
+        for node in list(block):
+            if isinstance(node, ast.If):
+                yield from _top_level(node)
+            else:
+                yield block, node
+
+
+def _take_imports(tree: ast.Module, pattern: str) -> Iterator[tuple[str, Import]]:
+    """Remove the matching imports. Each comes back as the name it binds and a statement that binds only that."""
+    for block, node in _top_level(tree):
+        if not isinstance(node, Import):
+            continue
+        for alias in list(node.names):
+            alone = (
+                ast.Import([alias])
+                if isinstance(node, ast.Import)
+                else ast.ImportFrom(node.module, [alias], node.level)
+            )
+            if re.fullmatch(pattern, ".".join(filter(None, _source(alone)))):
+                node.names.remove(alias)
+                yield alias.asname or alias.name.partition(".")[0], ast.copy_location(alone, node)
+        if not node.names:
+            block[block.index(node)] = ast.copy_location(ast.Pass(), node)
+
+
+def _source(node: Import) -> tuple[str, str | None]:
+    """The module that a one-name import reads, and the attribute that it takes from it, if any."""
+    name = node.names[0].name
+    if isinstance(node, ast.Import):
+        return name, None
+    dots = "." * node.level
+    return (dots + node.module, name) if node.module else (dots + name, None)
+
+
+def _outer_functions(node: ast.AST) -> Iterator[Function]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, Function):
+            yield child
+        else:
+            yield from _outer_functions(child)

@@ -69,7 +69,8 @@ function boot(interpreter: Promise<WebAssembly.Module>, archives: Promise<Files[
       env: { PYTHONPATH: MODULES },
       stdout() {},
       stderr() {},
-      fsInit: (files) => archives.then((all) => install(files, all)).catch(reject),
+      // After a failure this stays pending, or Python would start with no files and complain on the console.
+      fsInit: (files) => new Promise((ready) => archives.then((all) => ready(install(files, all))).catch(reject)),
       createPyodideModule: (settings) =>
         createModule({
           ...settings,
