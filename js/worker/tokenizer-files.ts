@@ -30,6 +30,9 @@ export interface Pipeline extends Pick<Library, "normalizer" | "pre_tokenizer" |
 // biome-ignore lint/suspicious/noExplicitAny: the library checks each section as it builds the step
 type Section = Record<string, any>;
 
+/** How SentencePiece writes a space. */
+const SPACE = "▁";
+
 export function readJson(data: Bytes, overrides: Section): Pipeline {
   const file = { ...JSON.parse(new TextDecoder().decode(data)), ...overrides };
   const model = file.model.merges ? mergingModel(file.model) : build({ model: file.model }).model;
@@ -96,19 +99,43 @@ function withMetaspaceSplit(step: Section | null): Section | null {
 }
 
 function mergingModel({ vocab, merges, ...settings }: Section): BPE {
-  const ranks = new Map<string, number>();
+  const ranks = new Map<string, Map<string, number>>();
+  const beforeSpace = new Set<string | undefined>();
   merges.forEach((merge: string | string[], rank: number) => {
-    ranks.set(typeof merge === "string" ? merge.replace(" ", "\0") : `${merge[0]}\0${merge[1]}`, rank);
+    const [left, right] = (typeof merge === "string" ? merge.split(" ") : merge) as [string, string];
+    if (right.startsWith(SPACE)) beforeSpace.add(left.at(-1));
+    const known = ranks.get(left);
+    if (known) known.set(right, rank);
+    else ranks.set(left, new Map().set(right, rank));
   });
-  const model = rankedModel(settings, (left, right) => ranks.get(`${left}\0${right}`));
+  const model = rankedModel(settings, (left, right) => ranks.get(left)?.get(right));
   for (const token in vocab) define(model, token, vocab[token]);
   model.unk_token_id = model.tokens_to_ids.get(settings.unk_token);
-  if (!settings.unk_token && !settings.byte_fallback) {
+  const merge = model.bpe.bind(model);
+  if (settings.byte_fallback && !settings.end_of_word_suffix) {
+    // Such a model gets a whole text as one word. Cut where no merge can reach across, its words hit the cache.
+    model.bpe = (text) => cutAtSpaces(text, beforeSpace).flatMap(merge);
+  } else if (!settings.unk_token) {
     // Rust drops an unknown character before it merges, so the neighbours may join.
-    const merge = model.bpe.bind(model);
-    model.bpe = (word) => merge([...word].filter((sign) => model.tokens_to_ids.has(sign)).join(""));
+    const isKnown = (token: string) => model.tokens_to_ids.has(token);
+    model.bpe = (word) => {
+      const parts = merge(word);
+      return parts.every(isKnown) ? parts : merge([...word].filter(isKnown).join(""));
+    };
   }
   return model;
+}
+
+/** Cuts before each space, unless it follows one of the characters in `joining`. */
+function cutAtSpaces(text: string, joining: Set<string | undefined>): string[] {
+  const words = [];
+  let start = 0;
+  for (let at = text.indexOf(SPACE, 1); at > 0; at = text.indexOf(SPACE, at + 1)) {
+    if (joining.has(text[at - 1])) continue;
+    words.push(text.slice(start, at));
+    start = at;
+  }
+  return [...words, text.slice(start)];
 }
 
 interface Part {

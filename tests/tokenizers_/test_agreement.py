@@ -109,6 +109,13 @@ def test_metaspace_that_splits(agree):
     agree(vocabularies.sentencepiece(), FEW, overrides={"normalizer": None, "pre_tokenizer": step, "decoder": step})
 
 
+def test_merges_across_a_space(agree):
+    file = json.loads(vocabularies.sentencepiece())
+    file["model"]["vocab"]["e▁"] = len(file["model"]["vocab"])
+    file["model"]["merges"].insert(0, ["e", "▁"])
+    agree(json.dumps(file).encode(), [*vocabularies.PROSE, *FEW])
+
+
 def test_merges_written_as_strings(agree):
     file = json.loads(vocabularies.byte_level())
     file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]

@@ -95,7 +95,8 @@ def _parse(data: bytes, sections: Mapping[str, Any]) -> tokenizers.Tokenizer:
 def _marking_first_word(step: Any) -> list[Any]:
     """The pre-tokenizer's steps that put a space before a prompt's first word only."""
     if isinstance(step, pre_tokenizers.Sequence):
-        return [found for inner in step for found in _marking_first_word(inner)]
+        steps: Any = step  # it can be iterated, though its type stub does not say so
+        return [found for inner in steps for found in _marking_first_word(inner)]
     return [step] if isinstance(step, pre_tokenizers.Metaspace) and step.prepend_scheme == "first" else []
 
 
