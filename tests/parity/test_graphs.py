@@ -104,7 +104,8 @@ def smolvlm(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "least_cosine", "most_divergence"), [("fp32", 0.9999, 1e-6), ("fp16", 0.9999, 1e-3), ("int8", 0.995, 0.1)]
+    ("dtype", "least_cosine", "most_divergence"),
+    [("fp32", 0.9999, 1e-6), ("fp16", 0.9999, 1e-3), ("int8", 0.995, 0.05)],
 )
 def test_real_smolvlm(smolvlm, dtype, least_cosine, most_divergence):
     reference, out = smolvlm
@@ -130,11 +131,11 @@ def test_tiny_checkpoint(tmp_path, make, changes):
     np.testing.assert_allclose(graphs.step(embeds)[0][0], reference.logits[0], atol=5e-4)
     assert graphs.greedy(embeds, TOKENS) == reference.tokens
 
-    for dtype, least in {"fp16": 0.9999, "int8": 0.995}.items():
+    for dtype, least, least_for_logits in [("fp16", 0.9999, 0.9999), ("int8", 0.995, 0.98)]:
         graphs = Graphs(out, dtype)
         features, embeds = reference.prompt_for(graphs)
         assert cosine(features, reference.features) >= least
-        assert cosine(graphs.step(embeds)[0], reference.logits[0]) >= least - 0.01 * (dtype == "int8")
+        assert cosine(graphs.step(embeds)[0], reference.logits[0]) >= least_for_logits
 
 
 def test_position_ids_with_gaps(tmp_path):

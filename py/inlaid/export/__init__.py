@@ -16,6 +16,7 @@ from inlaid.export.precision import PRECISIONS
 from inlaid.export.settings import Network, read_network
 from inlaid.export.storage import ModelFile
 from inlaid.export.text import decoder, embed_tokens
+from inlaid.export.transformers_js import js_config, restate_token_count
 from inlaid.export.vision import vision_encoder
 
 __all__ = ["FORMAT", "can_export", "export"]
@@ -74,8 +75,9 @@ def export(
         # The total is an estimate: tied weights are read twice, and layers past the chosen features never.
         weights.on_read = lambda count: bar.update(min(count, total - bar.n))
         _copy_files(checkpoint, folder)
+        restate_token_count(folder / "processor_config.json")
         data_files = _write_graphs(network, weights, folder / "onnx", dtypes, max_file_bytes)
-        write_json(folder / "config.json", config | {"transformers.js_config": _js_config(dtypes, data_files)})
+        write_json(folder / "config.json", config | {"transformers.js_config": js_config(dtypes, data_files)})
         bar.update(total - bar.n)
     return out
 
@@ -101,21 +103,3 @@ def _write_graphs(network: Network, weights: Weights, folder: Path, dtypes: list
             if count := graph.save():
                 data_files[path.name] = count
     return data_files
-
-
-def _js_config(dtypes: list[str], data_files: dict[str, int]) -> dict[str, Any]:
-    """Tell transformers.js what is here. Left alone it asks for files that are not, such as q8 on WASM."""
-
-    def best(*order: str) -> dict[str, str]:
-        return {"dtype": next(dtype for dtype in order if dtype in dtypes)}
-
-    # fp16 is never WebGPU's first choice, because transformers.js fails on an adapter that lacks it.
-    return best("fp32", "int8", "fp16") | {
-        "device_config": {
-            "wasm": best("int8", "fp32", "fp16"),
-            "webgpu": best("fp32", "fp16", "int8"),
-            "cuda": best("fp16", "fp32", "int8"),
-        },
-        "kv_cache_dtype": {"fp16": "float16"},
-        "use_external_data_format": data_files,
-    }
