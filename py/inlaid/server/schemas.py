@@ -1,0 +1,216 @@
+"""The bodies of requests and answers.
+
+A request's fields are all the options that a client can set: any other is refused, so none reaches the core's
+`trusted`, `allowed_hosts` or size settings. Messages and ranges are left for the core to check, so that a mistake
+gets the same error here as on a device.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_validator
+from pydantic_core import CoreSchema, PydanticCustomError, core_schema
+
+from inlaid.server.errors import dump
+
+SALT_CHARACTERS = 22  # 128 bits in base64
+
+_PICTURE = {
+    "type": "object",
+    "properties": {
+        "type": {"enum": ["image_url"]},
+        "image_url": {
+            "type": "object",
+            "properties": {"url": {"type": "string"}, "detail": {"enum": ["auto", "low", "high", "original"]}},
+        },
+        "uuid": {"type": "string"},
+    },
+    "required": ["type"],
+}
+_TEXT = {
+    "type": "object",
+    "properties": {"type": {"enum": ["text"]}, "text": {"type": "string"}},
+    "required": ["type", "text"],
+}
+_PARTS = {"type": "array", "items": {"anyOf": [_TEXT, _PICTURE, {"type": "object", "title": "Any other part"}]}}
+_PICTURES = {"type": "array", "items": {"anyOf": [{"type": "string", "title": "A data: URL"}, _PICTURE]}}
+_MESSAGE = {
+    "type": "object",
+    "properties": {
+        "role": {"enum": ["system", "developer", "user", "assistant", "tool"]},
+        "content": {"anyOf": [{"type": "string"}, _PARTS]},
+        "images": _PICTURES,
+    },
+    "required": ["role", "content"],
+}
+Messages = Annotated[Any, WithJsonSchema({"type": "array", "items": _MESSAGE, "minItems": 1})]
+Pictures = Annotated[Any, WithJsonSchema(_PICTURES)]
+Tokens = Annotated[int, Field(ge=1)]
+
+
+class Only:
+    """Marks one of OpenAI's options that is not implemented. The values that ask for nothing are accepted."""
+
+    def __init__(self, *harmless: Any) -> None:
+        self.harmless = harmless
+
+    def check(self, value: Any) -> Any:
+        if value is not None and value not in self.harmless:
+            choices = "".join(f", or send {dump(choice)}" for choice in self.harmless)
+            raise PydanticCustomError("unsupported_option", "not supported: leave it out{or}", {"or": choices})
+        return value
+
+    def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self.check)
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
+        return {"enum": [None, *self.harmless]}
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    def of(self, *groups: type["Body"]) -> dict[str, Any]:
+        """The given fields that these base classes declare."""
+        values = {name: getattr(self, name) for group in groups for name in group.model_fields}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+class Common(Body):
+    model: str | None = None
+    cache_salt: str | None = Field(
+        default=None,
+        min_length=SALT_CHARACTERS,
+        max_length=1024,
+        description="A random secret. Only requests with the same API key and the same salt share cached work.",
+    )
+
+
+class PictureOptions(Body):
+    max_image_tokens: Tokens | None = None
+    do_image_splitting: bool | None = None
+
+
+class PromptOptions(PictureOptions):
+    max_length: Tokens | None = None
+    truncation: bool | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+class Conversation(Body):
+    messages: Messages
+    images: Pictures = None
+
+
+class SamplingOptions(Body):
+    do_sample: bool | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    min_new_tokens: int | None = None
+    seed: int | None = None
+    # Each stop string is looked for after every token.
+    stop: Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=64)] | None = None
+    stop_token_ids: list[int] | None = Field(default=None, max_length=1024)
+
+    @field_validator("stop", mode="before", json_schema_input_type=str | list[str] | None)
+    @classmethod
+    def _listed(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+
+class StreamOptions(Body):
+    include_usage: bool | None = None
+    include_obfuscation: Annotated[Any, Only(False)] = None
+
+
+class ChatRequest(Conversation, Common, PromptOptions, SamplingOptions):
+    max_completion_tokens: Tokens | None = None
+    max_tokens: Tokens | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+
+    # Labels, which by OpenAI's definition have no bearing on the answer.
+    metadata: dict[str, str] | None = None
+    prompt_cache_key: str | None = None
+    safety_identifier: str | None = None
+    user: str | None = None
+
+    audio: Annotated[Any, Only()] = None
+    function_call: Annotated[Any, Only("none", "auto")] = None
+    functions: Annotated[Any, Only([])] = None
+    logit_bias: Annotated[Any, Only({})] = None
+    logprobs: Annotated[Any, Only(False)] = None
+    modalities: Annotated[Any, Only(["text"])] = None
+    moderation: Annotated[Any, Only()] = None
+    n: Annotated[Any, Only(1)] = None
+    parallel_tool_calls: Annotated[Any, Only(False, True)] = None
+    prediction: Annotated[Any, Only()] = None
+    prompt_cache_options: Annotated[Any, Only()] = None
+    prompt_cache_retention: Annotated[Any, Only("in_memory")] = None
+    reasoning_effort: Annotated[Any, Only("none")] = None
+    response_format: Annotated[Any, Only({"type": "text"})] = None
+    service_tier: Annotated[Any, Only("auto", "default")] = None
+    store: Annotated[Any, Only(False)] = None
+    tool_choice: Annotated[Any, Only("none", "auto")] = None
+    tools: Annotated[Any, Only([])] = None
+    top_logprobs: Annotated[Any, Only(0)] = None
+    verbosity: Annotated[Any, Only("medium")] = None
+    web_search_options: Annotated[Any, Only()] = None
+
+
+class FeaturesRequest(Common, PictureOptions):
+    images: Pictures
+
+
+class TensorsRequest(Conversation, Common, PromptOptions):
+    pixels: bool | None = Field(default=None, description="With false, the pixel tensors are left out.")
+
+
+class Instance(Body):
+    prompt: Annotated[Any, WithJsonSchema({"type": "string"})]
+    base64_image: Annotated[Any, WithJsonSchema({"type": "string"})]
+
+
+class Parameters(Common, PictureOptions, SamplingOptions):
+    max_new_tokens: Tokens | None = None
+
+
+class PredictRequest(Body):
+    instances: list[Instance] = Field(min_length=1, max_length=64)
+    parameters: Parameters | None = None
+
+
+class Predictions(BaseModel):
+    predictions: list[str]
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+    details: dict[str, Any]
+
+
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+class ModelCard(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "inlaid"
+    max_model_len: int | None
+    device: str
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelCard]

@@ -1,0 +1,56 @@
+"""The routes that answer with arrays, as safetensors files."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, Response
+from safetensors.numpy import save
+
+from inlaid.core.host import Array
+from inlaid.prompt import PlaceholderRange
+from inlaid.server.caller import Calling
+from inlaid.server.errors import dump
+from inlaid.server.schemas import FeaturesRequest, PictureOptions, PromptOptions, TensorsRequest
+
+router = APIRouter(tags=["Tensors"])
+
+
+class Safetensors(Response):
+    media_type = "application/octet-stream"
+
+
+@router.post("/v1/features", response_class=Safetensors)
+async def create_features(body: FeaturesRequest, caller: Calling) -> Response:
+    """The image encoder's output: a float32 (tokens, hidden) tensor for each picture, named "0", "1" and so on."""
+    options = caller.options(body, body.of(PictureOptions))
+
+    def encode() -> bytes:
+        features = caller.model.encode(body.images, **options)
+        return _file({str(number): rows for number, rows in enumerate(features)}, {"device": caller.model.device})
+
+    return Safetensors(await caller.ticket.run(encode))
+
+
+@router.post("/v1/tensors", response_class=Safetensors)
+async def create_tensors(body: TensorsRequest, caller: Calling) -> Response:
+    """The processor's tensors for a conversation. The metadata has `placeholders`, `hashes` and `dropped` as JSON."""
+    options = caller.options(body, body.of(PromptOptions) | {"images": body.images, "pixels": body.pixels})
+
+    def process() -> bytes:
+        inputs = caller.model.processor(body.messages, **options)
+        placeholders = {modality: list(map(_plain, spans)) for modality, spans in inputs.placeholders.items()}
+        notes = {"placeholders": placeholders, "hashes": inputs.hashes, "dropped": inputs.dropped}
+        return _file(inputs, {name: dump(note) for name, note in notes.items()})
+
+    return Safetensors(await caller.ticket.run(process))
+
+
+def _plain(span: PlaceholderRange) -> dict[str, Any]:
+    mask = None if span.is_embed is None else span.is_embed.tolist()
+    return {"offset": int(span.offset), "length": int(span.length), "is_embed": mask}
+
+
+def _file(tensors: Mapping[str, Array], metadata: dict[str, str]) -> bytes:
+    # safetensors writes an array's buffer, whatever its strides.
+    return save({name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}, metadata)
