@@ -1,7 +1,5 @@
 /** What the Python core asks of JavaScript. `py/inlaid/core/host.py` documents each service. */
 
-export type DataType = "bool" | "uint8" | "int32" | "int64" | "float16" | "float32";
-
 /** A file's bytes. They always sit in a plain, unshared buffer. */
 export type Bytes = Uint8Array<ArrayBuffer>;
 

@@ -57,13 +57,19 @@ class Batch(NamedTuple):
     input_ids: Array
     attention_mask: Array
     items: Sequence[Placed]  # row by row, and within a modality in the caller's order
+    pad_id: int
+    answer_mask: Array  # true on the family's `answers`
 
     def of(self, *modalities: str) -> list[Placed]:
         return [item for item in self.items if item.modality in modalities]
 
+    def in_order(self, *modalities: str) -> list[Placed]:
+        """The items as they stand in the rows, whatever their modality."""
+        return sorted(self.of(*modalities), key=lambda item: (item.row, item.span.offset))
+
     def by_row(self, *modalities: str) -> list[list[Placed]]:
         rows: list[list[Placed]] = [[] for _ in self.input_ids]
-        for item in self.of(*modalities):
+        for item in self.in_order(*modalities):
             rows[item.row].append(item)
         return rows
 

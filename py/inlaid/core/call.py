@@ -35,7 +35,7 @@ class Call:
         self.video = video.updated(options).updated(request.videos_kwargs, "videos_kwargs.")
 
     def items(self, sources: Sequence[Source]) -> list[Item]:
-        scope = self.request.cache_salt
+        scope = self.request.scope
         return [Item(s, self.video if s.modality == "video" else self.family, scope) for s in sources]
 
     def item_options(self, item: Item) -> dict[str, Any]:

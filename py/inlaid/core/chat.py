@@ -92,8 +92,14 @@ class Conversation:
             tagged = any(isinstance(part, Tag) for part in message.content)
             for is_item, run in groupby(message.content, lambda part: isinstance(part, Source)):
                 if is_item:
-                    content += [{"type": part.modality} for part in run if isinstance(part, Source)]
+                    content += [self._part(part.modality) for part in run if isinstance(part, Source)]
                 else:
                     pieces = list(map(text, run))
                     content += [{"type": "text", "text": piece} for piece in (["".join(pieces)] if tagged else pieces)]
         return {**self.disguise.hide(message.extras), "role": message.role, "content": content}
+
+    def _part(self, modality: str) -> dict[str, str]:
+        """Many templates know only pictures, and would drop any other item. Those get its tag as text."""
+        if modality == "image" or modality in self.template.source:
+            return {"type": modality}
+        return {"type": "text", "text": self.family.tags[modality]}

@@ -26,17 +26,18 @@ class Prepared(NamedTuple):
 def pad(prompts: Sequence[Prepared], pad_id: int, left: bool) -> Batch:
     length = max(len(prompt.row.ids) for prompt in prompts)
     ids = np.full((len(prompts), length), pad_id, np.int64)
-    mask = np.zeros_like(ids)
+    mask, answers = np.zeros_like(ids), np.zeros(ids.shape, np.bool_)
     placed: list[Placed] = []
     for number, (_, row, items, _) in enumerate(prompts):
         shift = length - len(row.ids) if left else 0
         ids[number, shift : shift + len(row.ids)] = row.ids
         mask[number, shift : shift + len(row.ids)] = 1
+        answers[number, shift + len(row.ids) - row.answer : shift + len(row.ids)] = True
         for item, span in zip(items, row.spans, strict=True):
             moved = PlaceholderRange(span.offset + shift, span.length, span.is_embed)
             plan = item.plan if item.embeds is None else item.plan._replace(sheets=())
             placed.append(Placed(len(placed), item.source.modality, item.media, plan, number, moved))
-    return Batch(ids, mask, placed)
+    return Batch(ids, mask, placed, pad_id, answers)
 
 
 async def fill(

@@ -84,8 +84,7 @@ class Decoder:
     async def _splice(self, embeds: Tensor, positions: Array, features: Tensor, rows: Array) -> Tensor:
         if str(features.dtype) != str(embeds.dtype):
             features = (await self.host.read(Part(features, 0, features.shape))).astype(str(embeds.dtype))
-        # WebGPU keeps only the KV cache on the GPU, so its embeddings are written where the pixels are.
-        graph = await self.rasters.graph(f"splice_{embeds.dtype}", "wasm" if self.device == "webgpu" else self.device)
+        graph = await self.rasters.graph(f"splice_{embeds.dtype}", self.device)
         places = np.stack([np.zeros_like(positions), positions], axis=1)
         feeds = {"embeds": embeds, "positions": places, "features": features, "rows": rows}
         return (await self.host.run(graph, feeds))["out"]

@@ -39,9 +39,10 @@ class Drawing:
             try:
                 rasters = await self._draw(item, queue, watch)
             except HostFailure as failure:
-                raise failure if failure.kind == "runtime" else explain(failure, item.source.where) from None
+                raise explain(failure, item.source.where) from None
             size = sum(raster.data.nbytes + raster.rows.nbytes + raster.cells.nbytes for raster in rasters)
-            self.cache.put(("pixels", item.key), rasters, size)
+            if item.scope is not None:
+                self.cache.put(("pixels", item.key), rasters, size)
             for twin in twins:
                 twin.rasters = rasters
 

@@ -95,7 +95,8 @@ class Encoder:
             if (rows := sum(t.shape[0] * t.shape[1] for t in tensors)) != item.plan.tokens:
                 problem = f"the encoder gave {rows} features for {item.plan.tokens} places: check the size options"
                 raise InlaidError("model_format", f"{item.source.where}: {problem}")
-            cache.put(("features", key), tensors, sum(tensor.nbytes for tensor in tensors))
+            if item.scope is not None:
+                cache.put(("features", key), tensors, sum(tensor.nbytes for tensor in tensors))
         if total:
             watch.report("encode", total, total)
         watch.tiles += total

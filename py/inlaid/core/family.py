@@ -27,7 +27,9 @@ class Family(Settings):
 
     tags: ClassVar[Mapping[str, str]] = {}  # for each modality, what stands for one item in a raw prompt
     markers: ClassVar[Sequence[str]] = ()  # other tokens that the family writes, which message text must not spell
-    sentinels: ClassVar[Mapping[str, int]] = {}  # markers whose ids are the family's own, not the tokenizer's
+    sentinels: ClassVar[Mapping[str, int]] = {}  # markers with ids of their own. Text after one starts afresh
+    words: ClassVar[Sequence[str]] = ()  # ordinary tokens that are matched whole, though the tokenizer would not
+    frame: ClassVar[tuple[str, str] | None] = None  # the tokens around a text prompt, if not the tokenizer's
     most: ClassVar[Mapping[str, int]] = {}  # items that the model takes in one prompt, where it has a limit
     template: ClassVar[str | None] = None  # the chat template for folders without one; it sees `settings`
     roles: ClassVar[Mapping[str, str]] = {}  # the family's own role names, and the usual role that each stands for
@@ -75,7 +77,7 @@ class Family(Settings):
                 yield Media("image", short, long)
 
     def targets(self, modality: str) -> Sequence[str | PromptIndex]:
-        """Where an item goes: the first of these that is found. Text is replaced; at an index the item is inserted."""
+        """Where an item goes. It replaces any of the texts; in a prompt with none, it is inserted at a final index."""
         return (self.tags[modality],)
 
     def expand(self, text: str) -> str:
@@ -88,6 +90,10 @@ class Family(Settings):
 
     def decoder_prompt(self, prompt: str | Sequence[int]) -> str | Sequence[int] | None:
         """For an encoder-decoder model, what the decoder starts from."""
+        return None
+
+    def answers(self, rows: int) -> Sequence[str] | None:
+        """For training, each row's expected reply. It is tokenized by itself, and follows with the end token."""
         return None
 
     @property

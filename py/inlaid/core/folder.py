@@ -107,12 +107,16 @@ class Folder:
         except UnicodeDecodeError:
             raise await self.damaged(name, "it is not UTF-8 text") from None
 
+    async def read_json(self, name: str) -> dict[str, Any]:
+        """A further file of settings, or nothing if the folder has none."""
+        return await self._json(name, (await self.files([name]))[0])
+
     async def damaged(self, name: str, detail: str) -> InlaidError:
         await self.host.forget(self.ref, name)
         return self.error("model_file_damaged", f"{name} is damaged: {detail}")
 
     def explain(self, failure: HostFailure) -> InlaidError:
-        code, problem = _FAILURES[failure.kind]
+        code, problem = _FAILURES.get(failure.kind, ("download_failed", "its files could not be read"))
         return self.error(code, problem + (f" ({failure.detail})" if failure.detail else ""))
 
     async def _get(self, names: Sequence[str]) -> list[File | None]:

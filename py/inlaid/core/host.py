@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
 
 from numpy import ndarray
 
+from inlaid.core.errors import InlaidError
+
 Array: TypeAlias = ndarray[Any, Any]
 Ref: TypeAlias = Any
 
@@ -53,6 +55,12 @@ class HostFailure(Exception):
         super().__init__(kind, detail)
         self.kind = kind
         self.detail = detail
+
+    def unexplained(self) -> InlaidError:
+        """The error for a failure that was no request's fault."""
+        if self.kind == "asset":
+            return InlaidError("asset", self.detail)
+        return InlaidError("runtime", f"ONNX Runtime failed: {self.detail}" if self.kind == "runtime" else self.detail)
 
 
 class Header(TypedDict):
@@ -186,6 +194,7 @@ class Device(TypedDict):
     name: Literal["cpu", "cuda", "wasm", "webgpu"]
     half: bool  # whether it computes in float16
     problem: str | None  # why it cannot be used
+    emulated: bool  # a GPU that is really the CPU, and so is used only when it is asked for
 
 
 class Graphs(Protocol):
@@ -196,7 +205,7 @@ class Graphs(Protocol):
         """How many jobs `compute` runs side by side."""
 
     async def devices(self) -> list[Device]:
-        """Best first. The last is always usable, and pixels are computed on it."""
+        """Best first. The last is always usable."""
 
     async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
         """Load a graph and its external data files. With no device it is a pixel graph, for `compute`."""

@@ -28,7 +28,7 @@ class Item:
     plan: Plan
     content: Hashable  # what identifies it: the digest of its file, say. None where only tokens are being counted
 
-    def __init__(self, source: Source, family: Family, scope: str) -> None:
+    def __init__(self, source: Source, family: Family, scope: str | None) -> None:
         self.source, self.family, self.scope = source, family, scope
         self.files: list[Opened] = []  # none for an item that is only a uuid; several for a list of frames
         self.embeds: Array | None = None
@@ -81,7 +81,7 @@ class Planner:
                 raise explain(failure, item.source.where) from None
             if item.source.uuid is not None:
                 aliases[alias] = item
-                if item.source.kind in _PICTURES:
+                if item.source.kind in _PICTURES and item.scope is not None:
                     size = len(item.source.uuid) * 4 + 100 * len(item.media.times)
                     self.cache.put(alias, (item.content, item.media), size)
 

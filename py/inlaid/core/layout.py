@@ -20,10 +20,12 @@ from inlaid.core.lexicon import UNLISTED, Lexicon
 from inlaid.core.plan import Plan
 from inlaid.prompt import (
     PlaceholderRange,
+    PromptIndex,
     PromptReplacement,
     ResolvedPromptUpdate,
     apply_updates,
     iter_token_matches,
+    replace_token_matches,
 )
 
 STAND_IN = 2 * UNLISTED
@@ -38,22 +40,19 @@ class Prompt(NamedTuple):
 class Row(NamedTuple):
     ids: Array
     spans: list[PlaceholderRange]  # in the order of the plans
+    answer: int = 0  # how many of the last ids are the expected reply
 
 
 class Layout:
     """Lays out one row."""
 
-    def __init__(self, lexicon: Lexicon, family: Family, scope: str) -> None:
+    def __init__(self, lexicon: Lexicon, family: Family, scope: str | None) -> None:
         self.lexicon, self.family, self.scope = lexicon, family, scope
         self.stand_ins: list[str | Array] = []
 
     async def row(self, prompt: Prompt, plans: Sequence[tuple[str, Plan]], add_special_tokens: bool) -> Row:
         """`plans` has each item's modality and plan."""
         contents = [self._content(plan) for _, plan in plans]
-        targets = {
-            modality: [self._symbols(t) if isinstance(t, str) else t for t in self.family.targets(modality)]
-            for modality in self.family.tags
-        }
         if isinstance(prompt.content, str):
             symbols = self._symbols(prompt.content, prompt.restore)
             if add_special_tokens:
@@ -66,11 +65,14 @@ class Layout:
                 symbols = await self._through_text(symbols)
 
         counts = Counter(modality for modality, _ in plans)
-        self._check_counts(symbols, {m: t[-1] for m, t in targets.items() if isinstance(t[-1], list)}, counts, prompt)
+        targets: dict[str, list[int] | PromptIndex] = {}
+        for modality in self.family.tags:
+            symbols, targets[modality] = self._one_target(symbols, modality)
+        self._check_counts(symbols, {m: t for m, t in targets.items() if isinstance(t, list)}, counts, prompt)
         updates: dict[str, list[list[ResolvedPromptUpdate]]] = {modality: [] for modality in counts}
         for (modality, _), content in zip(plans, contents, strict=True):
-            rules = [PromptReplacement(modality, target, content) for target in targets[modality]]
-            updates[modality].append([rule.resolve(len(updates[modality])) for rule in rules])
+            rule = PromptReplacement(modality, targets[modality], content)
+            updates[modality].append([rule.resolve(len(updates[modality]))])
         symbols, found = apply_updates(symbols, updates) if plans else (symbols, {})
 
         ids, starts = await self._tokenize(symbols)
@@ -90,6 +92,25 @@ class Layout:
         if not isinstance(prompt.content, str):
             return list(prompt.content)
         return list((await self._tokenize(self._symbols(prompt.content, prompt.restore)))[0].tolist())
+
+    async def answered(self, row: Row, answer: str, trusted: bool) -> Row:
+        if trusted:
+            ids = await self.plain(Prompt(answer))
+        else:
+            ids = (await self.lexicon.encode([answer], True, self.scope))[answer].tolist()
+        if (end := self.lexicon.named_id("eos_token")) is not None:
+            ids.append(end)
+        return Row(np.concatenate([row.ids, np.array(ids, np.int64)]), row.spans, len(ids))
+
+    def _one_target(self, symbols: list[int], modality: str) -> tuple[list[int], list[int] | PromptIndex]:
+        """Respell a modality's texts as the last of them, so that items keep their order in a prompt that mixes them."""
+        given = self.family.targets(modality)
+        texts = [self._symbols(target) for target in given if isinstance(target, str)]
+        for other in texts[:-1]:
+            symbols = replace_token_matches(symbols, other, texts[-1])
+        if isinstance(given[-1], str) or (texts and any(iter_token_matches(symbols, texts[-1]))):
+            return symbols, texts[-1]
+        return symbols, given[-1]
 
     def _stand_in(self, value: str | Array) -> int:
         self.stand_ins.append(value)
@@ -164,8 +185,10 @@ class Layout:
 
         texts = {at: self._stripped(value, symbols, at) for at, value in values.items() if isinstance(value, str)}
         opens = len(self.lexicon.prefix) if symbols[: len(self.lexicon.prefix)] == self.lexicon.prefix else 0
+        sentinels = self.family.sentinels.values()
+        fresh = {at for at in texts if at == opens or (at and symbols[at - 1] in sentinels)}
         for opening in (True, False):
-            chosen = {at: text for at, text in texts.items() if (at == opens) == opening}
+            chosen = {at: text for at, text in texts.items() if (at in fresh) == opening}
             encoded = await self.lexicon.encode(chosen.values(), opening, self.scope)
             values |= {at: encoded[text] for at, text in chosen.items()}
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from inlaid.core import pipelines
+from inlaid.core import pipelines, sentencepiece
 from inlaid.core.cache import Cache
 from inlaid.core.family import Family
 from inlaid.core.folder import Folder
@@ -30,12 +30,18 @@ class Lexicon:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self.control: dict[str, int] = {}
+        self._lead = ""  # what goes before a prompt's first text, where the host's tokenizer does not put it there
 
     @classmethod
     async def load(cls, folder: Folder, family: Family, cache: Cache) -> Self:
         tiktoken = family.tiktoken(folder)
-        name = "tiktoken.model" if tiktoken and not (await folder.has(["tokenizer.json"]))[0] else "tokenizer.json"
+        name, lead = "tokenizer.json", ""
+        if not (await folder.has([name]))[0]:
+            other = "tiktoken.model" if tiktoken else sentencepiece.FILE
+            name = other if tiktoken or (await folder.has([other]))[0] else name
         (file,) = await folder.require([name])
+        if name == sentencepiece.FILE:
+            file, lead = await sentencepiece.convert(folder, file)
         sections = pipelines.overrides(folder.model_type, folder.tokenizer)
         try:
             vocabulary = await folder.host.open_tokenizer(
@@ -46,7 +52,9 @@ class Lexicon:
                 raise folder.error("unavailable", f"reading {name} needs {failure.detail}") from None
             raise await folder.damaged(name, failure.detail) from None
         lexicon = cls(folder, vocabulary, cache)
+        lexicon._lead = lead
         await lexicon._find_control_tokens(folder, family)
+        await lexicon._find_words(family)
         return lexicon
 
     async def _find_control_tokens(self, folder: Folder, family: Family) -> None:
@@ -80,6 +88,14 @@ class Lexicon:
         self.models_own = [text for text in self.control if _MODELS_OWN.search(text)]
         self._pattern = alternatives(self.control)
         self._control_ids = frozenset(self.spelling)
+        if family.frame:
+            self.prefix, self.suffix = ([self.control[t]] if t in self.control else [] for t in family.frame)
+
+    async def _find_words(self, family: Family) -> None:
+        words = [word for word in family.words if word not in self.added]
+        numbers = await self.host.token_ids(self.ref, words) if words else []
+        self._words = {word: number for word, number in zip(words, numbers, strict=True) if number is not None}
+        self._word_pattern = alternatives(self._words)
 
     def split(self, text: str) -> list[str]:
         """Plain text and control tokens in turn, starting and ending with plain text, which may be empty."""
@@ -93,17 +109,30 @@ class Lexicon:
     def named_id(self, name: str) -> int | None:
         return self.control.get(self.named.get(name, ""))
 
-    async def encode(self, texts: Iterable[str], opening: bool, scope: str) -> dict[str, Array]:
+    async def encode(self, texts: Iterable[str], opening: bool, scope: str | None) -> dict[str, Array]:
         """Plain texts' ids. They are remembered, so that a conversation's history is not tokenized again."""
         found = {text: self.cache.get(("text", scope, opening, text)) for text in texts}
         if missing := [text for text, ids in found.items() if ids is None]:
-            encoded = await self.host.encode(self.ref, [_well_formed(text) for text in missing], opening)
+            lead = self._lead if opening else ""
+            encoded = await self._encode([text and lead + _well_formed(text) for text in missing], opening)
             for text, ids in zip(missing, encoded, strict=True):
                 if not self._control_ids.isdisjoint(ids):
                     ids = await self._spell_out(ids)
                 found[text] = np.array(ids, np.int64)
-                self.cache.put(("text", scope, opening, text), found[text], 8 * len(ids) + 4 * len(text))
+                if scope is not None:
+                    self.cache.put(("text", scope, opening, text), found[text], 8 * len(ids) + 4 * len(text))
         return found
+
+    async def _encode(self, texts: Sequence[str], opening: bool) -> list[list[int]]:
+        if not self._words:
+            return await self.host.encode(self.ref, texts, opening)
+        split = [self._word_pattern.split(text) for text in texts]
+        encoded = await self.host.encode(self.ref, [pieces[0] for pieces in split], opening)
+        later = iter(await self.host.encode(self.ref, [text for pieces in split for text in pieces[2::2]], False))
+        for ids, pieces in zip(encoded, split, strict=True):
+            for word in pieces[1::2]:
+                ids += [self._words[word], *next(later)]
+        return encoded
 
     async def _spell_out(self, ids: Sequence[int]) -> list[int]:
         """Some vocabularies can merge their way to a control token. Its letters then go one by one."""

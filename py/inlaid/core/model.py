@@ -12,7 +12,7 @@ from inlaid.core.decoder import Decoder, Features, Past
 from inlaid.core.encoder import Encoder, finite
 from inlaid.core.errors import InputError
 from inlaid.core.host import Device, Graph
-from inlaid.core.options import Running, Sampling
+from inlaid.core.options import Request, Running, Sampling
 from inlaid.core.prefixes import History, Prefixes
 from inlaid.core.processor import Options, Processor
 from inlaid.core.reply_text import ReplyText
@@ -67,10 +67,12 @@ class Model(Encoder):
             raise InputError("invalid_option", "a stop string must not be empty")
 
         rest = {name: value for name, value in options.items() if name not in Sampling.names()}
+        if context := self.processor.context:  # the decoder has no positions beyond it
+            rest["max_length"] = min(Request().updated(rest).max_length or context, context)
         call, (prompt,) = await self.processor.prepare([messages], rest, watch, reserve=sampling.max_new_tokens)
         positions = [embedded_positions(span) for span in prompt.row.spans]
         pictures = [(int(own[0]), item.features_key) for own, item in zip(positions, prompt.items, strict=True)]
-        history = History(call.request.cache_salt, prompt.row.ids, tuple(sorted(pictures, key=lambda p: p[0])))
+        history = History(call.request.scope, prompt.row.ids, tuple(sorted(pictures, key=lambda p: p[0])))
         known, past = self.prefixes.find(history)
         known = min(known, len(prompt.row.ids) - 1)  # the last token runs again, for its logits
 

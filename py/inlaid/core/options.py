@@ -57,9 +57,15 @@ class Request(Settings):
     pixels: bool = True
     trusted: bool = True
     allowed_hosts: Sequence[str] = ()
+    cache: bool = True
     cache_salt: str = ""
     images_kwargs: Mapping[str, Any] = {}
     videos_kwargs: Mapping[str, Any] = {}
+
+    @property
+    def scope(self) -> str | None:
+        """Whose cache entries the call may use. With None it uses and leaves none."""
+        return self.cache_salt if self.cache else None
 
 
 class Chat(Settings):

@@ -102,11 +102,12 @@ class Plan(NamedTuple):
     embed: str  # the token in `text` whose places take the encoder's features
     sheets: Sequence[Sheet] = ()
     fields: Mapping[str, Any] = {}  # anything else that the family's `tensors` needs, such as a grid
+    features: int = 0  # how many there are, where the model itself widens one place to hold them all
 
     @property
     def tokens(self) -> int:
         """How many positions take features."""
-        return self.text.count(self.embed)
+        return self.features or self.text.count(self.embed)
 
     @property
     def units(self) -> int:

@@ -14,7 +14,7 @@ from inlaid.core.host import Array
 class History(NamedTuple):
     """What a KV cache was computed from. Every picture has the same ids, so each is named too."""
 
-    scope: str
+    scope: str | None
     ids: Array
     pictures: tuple[tuple[int, Hashable], ...]  # where each one's features start, rising, and what they depend on
 
@@ -46,7 +46,7 @@ class Prefixes:
         """Store a cache, in place of those that it only adds to."""
         history = history._replace(ids=history.ids[: past.length])
         size = sum(tensor.nbytes for tensor in past.tensors.values())
-        if not past.length or size > self.cache.capacity:
+        if history.scope is None or not past.length or size > self.cache.capacity:
             return
         for key, old, _ in self.cache.values():
             if history.shared_with(old) == len(old.ids):

@@ -88,6 +88,7 @@ class Processor:
         rows = read_raw(prompt, items, options.get("uuids"), call.family, self.lexicon, self.limits)
         planned = await self.plan(call, [sources for _, sources in rows], watch)
         prompts = [await self._lay_out(call, row[0], own, watch) for row, own in zip(rows, planned, strict=True)]
+        prompts = await self._answered(call, prompts)
         if prompt is not None:
             for prepared in prompts:
                 self._check_length(call, prepared)
@@ -122,6 +123,7 @@ class Processor:
         sources = [[source for message in chat.messages for source in message.sources] for chat in chats]
         planned = await self.plan(call, sources, watch, hashing=not counting)
         prompts = [await self._fit(call, *row, reserve, watch) for row in zip(chats, planned, strict=True)]
+        prompts = await self._answered(call, prompts)
         if not counting:
             for prompt in prompts:
                 self._check_length(call, prompt)
@@ -217,8 +219,18 @@ class Processor:
     async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], watch: Watch) -> Prepared:
         with watch.stage("layout"):
             plans = [(item.source.modality, item.plan) for item in items]
-            layout = Layout(self.lexicon, call.family, call.request.cache_salt)
+            layout = Layout(self.lexicon, call.family, call.request.scope)
             return Prepared(prompt, await layout.row(prompt, plans, call.request.add_special_tokens), items)
+
+    async def _answered(self, call: Call, prompts: list[Prepared]) -> list[Prepared]:
+        if (answers := call.family.answers(len(prompts))) is None:
+            return prompts
+        self.limits.check("prompt_characters", size := sum(map(len, answers)), f"the answers have {size:,} characters")
+        layout = Layout(self.lexicon, call.family, call.request.scope)
+        return [
+            prepared._replace(row=await layout.answered(prepared.row, answer, trusted=not prepared.prompt.chat))
+            for prepared, answer in zip(prompts, answers, strict=True)
+        ]
 
     async def _fit(self, call: Call, chat: Conversation, items: list[Item], reserve: int, watch: Watch) -> Prepared:
         owners = [number for number, message in enumerate(chat.messages) for _ in message.sources]
@@ -250,6 +262,6 @@ class Processor:
             content = call.family.decoder_prompt(prompt.content)
             if content is None:
                 return None
-            layout = Layout(self.lexicon, call.family, call.request.cache_salt)
+            layout = Layout(self.lexicon, call.family, call.request.scope)
             rows.append(await layout.plain(prompt._replace(content=content)))
         return rows

@@ -42,10 +42,12 @@ def tag_for(family: Family, modality: str) -> str:
 
 
 def _tags_in(prompt: Prompt, family: Family, lexicon: Lexicon, modality: str) -> int:
-    target = family.targets(modality)[-1]
-    if not isinstance(target, str):
-        return 1
-    return prompt.content.count(target if isinstance(prompt.content, str) else lexicon.control.get(target))  # type: ignore[arg-type]
+    """How many items a row asks for. One that has no tag, where the family inserts items, takes one."""
+    targets, found = family.targets(modality), 0
+    if texts := [target for target in targets if isinstance(target, str)]:
+        content = prompt.content
+        found = content.count(texts[-1]) if isinstance(content, str) else content.count(lexicon.control.get(texts[-1]))
+    return found if isinstance(targets[-1], str) else max(found, 1)
 
 
 def _read_sources(items: Any, uuids: Any, family: Family) -> dict[str, list[Source]]:

@@ -39,7 +39,10 @@ _FAILURES = {
 }
 
 
-def explain(failure: HostFailure, where: str) -> InputError:
+def explain(failure: HostFailure, where: str) -> Exception:
+    """The error for a failure that is the item's fault. Any other failure stays as it is."""
+    if failure.kind not in _FAILURES:
+        return failure
     code, problem = _FAILURES[failure.kind]
     return InputError(code, f"{where}: {problem.format(detail=failure.detail[:300])}")
 

@@ -36,8 +36,8 @@ async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[st
     """The devices to try, in order, and why each better one is not among them."""
     devices = await host.devices()
     if wanted == "auto":
-        problems = [f"{device['name']}: {device['problem']}" for device in devices if device["problem"]]
-        return [device for device in devices if not device["problem"]], problems
+        problems = {d["name"]: d["problem"] or "it is emulated" for d in devices if d["problem"] or d["emulated"]}
+        return [d for d in devices if d["name"] not in problems], [f"{name}: {why}" for name, why in problems.items()]
     for device in devices:
         if device["name"] == wanted:
             if device["problem"]:
@@ -95,6 +95,8 @@ async def load_graphs(folder: Folder, dtypes: Mapping[str, str], device: Device)
         try:
             graphs[name] = await folder.host.load_graph(files.pop(path)["ref"], external, device["name"])
         except HostFailure as failure:
+            if failure.kind != "runtime":
+                raise
             raise folder.error("runtime", f"ONNX Runtime could not open {path}: {failure.detail}") from None
     return graphs
 

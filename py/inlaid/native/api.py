@@ -94,6 +94,11 @@ class Processor:
         return finish(self._core.decode(ids, skip_special_tokens))
 
     @property
+    def context(self) -> int | None:
+        """The most tokens that the model takes, where its config says."""
+        return self._core.context
+
+    @property
     def cache_size(self) -> int:
         """Bytes that the cache of pixels, features and tokens holds now."""
         return self._core.cache.size

@@ -115,11 +115,14 @@ class Graphs:
     lanes = workers.LANES
 
     async def devices(self) -> list[Device]:
-        cpu: Device = {"name": "cpu", "half": False, "problem": None}
+        cpu: Device = {"name": "cpu", "half": False, "problem": None, "emulated": False}
         if _CUDA not in ort.get_available_providers():
-            return [{"name": "cuda", "half": True, "problem": "onnxruntime-gpu is not installed"}, cpu]
+            return [
+                {"name": "cuda", "half": True, "problem": "onnxruntime-gpu is not installed", "emulated": False},
+                cpu,
+            ]
         ort.preload_dlls()  # finds the CUDA libraries that pip installed
-        return [{"name": "cuda", "half": True, "problem": None}, cpu]
+        return [{"name": "cuda", "half": True, "problem": None, "emulated": False}, cpu]
 
     async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
         # External data lies beside the model, where ONNX Runtime looks for it.

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from inlaid.core.errors import InlaidError
 from inlaid.core.host import Clip, Decoded, File, Header, HostFailure, Tensor, Tiktoken, Vocabulary
 from inlaid.native import sources, video
 from inlaid.native.folders import Store
@@ -25,7 +24,7 @@ def finish(work: Awaitable[_T]) -> _T:
         result: _T = done.value
         return result
     except HostFailure as failure:
-        raise InlaidError("runtime", f"ONNX Runtime failed: {failure.detail}") from failure
+        raise failure.unexplained() from failure
     raise AssertionError("the core awaited something other than its host")
 
 

@@ -39,7 +39,7 @@ def decode(data: bytes) -> Decoded:
 
 def pil_header(image: Image.Image) -> Header:
     """A caller's image's upright size, with nothing decoded."""
-    if data := _unread_file(image):
+    if data := unread_file(image):
         return probe(data)
     with _reading(None):
         return _upright(image.size, _pil_orientation(image))
@@ -47,7 +47,7 @@ def pil_header(image: Image.Image) -> Header:
 
 def from_pil(image: Image.Image) -> Decoded:
     """A caller's image, at the frame that it is on."""
-    if data := _unread_file(image):
+    if data := unread_file(image):
         return decode(data)
     with _reading(None):
         turn = _pil_orientation(image)
@@ -79,7 +79,7 @@ def _upright(size: tuple[int, int], turn: int) -> Header:
     return {"width": width, "height": height}
 
 
-def _unread_file(image: Any) -> bytes | None:
+def unread_file(image: Any) -> bytes | None:
     """The file behind an image that is just as `Image.open` left it. Decoding that leaves the image untouched."""
     with _CALLERS_FILE, _reading(None):
         if (

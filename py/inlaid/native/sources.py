@@ -64,7 +64,7 @@ class Pillow:
 
 def open_source(source: Any, max_bytes: int) -> File:
     if isinstance(source, Image.Image):
-        if not (data := pictures._unread_file(source)):
+        if not (data := pictures.unread_file(source)):
             return {"ref": Pillow(source), "size": 1}
     elif isinstance(source, str):
         data = _read_path(Path(source), max_bytes)

@@ -1,0 +1,66 @@
+PYTHON ?= python3
+PORT ?= 8080
+BIN := .venv/bin
+MODEL := HuggingFaceTB/SmolVLM-256M-Instruct
+DEMO_MODEL := models/SmolVLM-256M-Instruct
+
+# onnxruntime-node would download CUDA libraries, which nothing here uses.
+export ONNXRUNTIME_NODE_INSTALL := skip
+
+.PHONY: install build site demo lint test test-slow parity bench graphs gpu-check
+
+install: .venv/installed node_modules/.installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/pip install --quiet --editable ".[all]" --group dev
+	touch $@
+
+node_modules/.installed: package-lock.json
+	npm ci --ignore-scripts
+	touch $@
+
+# torch is large, so the targets that compare with it have an environment of their own.
+.cache/torch/installed: pyproject.toml
+	$(PYTHON) -m venv .cache/torch
+	.cache/torch/bin/pip install --quiet --upgrade "pip>=25.1"
+	.cache/torch/bin/pip install --quiet --editable ".[all]" --group dev --group torch
+	touch $@
+
+$(DEMO_MODEL)/inlaid.json: | .venv/installed
+	$(BIN)/inlaid export $(MODEL) $(DEMO_MODEL) --dtype int8 fp32 fp16
+
+build: install
+	node build/package.mjs
+
+site: build
+	node build/site.mjs
+
+demo: site $(DEMO_MODEL)/inlaid.json
+	$(BIN)/python build/demo.py $(DEMO_MODEL) --port $(PORT)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	npx biome ci
+	npx tsc
+
+test: lint site
+	$(BIN)/pytest -q
+
+test-slow: site
+	$(BIN)/pytest -q -m slow
+
+parity: .cache/torch/installed
+	.cache/torch/bin/pytest -q -m parity tests/parity
+
+bench: build .cache/torch/installed
+	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+graphs: install
+	$(BIN)/python build/graphs.py py/inlaid/core/graphs
+
+gpu-check:
+	PYTHONPATH=tests $(PYTHON) -m bench.gpu

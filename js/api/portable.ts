@@ -1,0 +1,96 @@
+/** Turns what callers pass into plain data, bytes, blobs, bitmaps and tensors, which can all be posted to the worker. */
+
+import { InputError } from "./errors";
+import { TAG } from "./protocol";
+import { bytesOf, elementCount, isTensor, type Tensor } from "./tensor";
+import type { RawPixels } from "./types";
+
+const DEEPEST = 64;
+const DRAWABLE = ["HTMLImageElement", "HTMLCanvasElement", "HTMLVideoElement", "OffscreenCanvas", "VideoFrame"];
+
+/** By name, because Node has none of the browser's classes. */
+export function isA<T>(value: unknown, name: string): value is T {
+  const kind = (globalThis as Record<string, unknown>)[name];
+  return typeof kind === "function" && value instanceof kind;
+}
+
+/** Plain data is copied before this first waits, so a caller may change its messages as soon as the call is made. */
+export async function portable<T>(value: T): Promise<T> {
+  const waiting: Promise<unknown>[] = [];
+  const copies = new Map<object, Promise<unknown>>();
+  let room = 5_000_000; // values, so that a few objects which all refer to each other cannot go on for ever
+
+  function copy(from: object, depth: number): object {
+    const into = (Array.isArray(from) ? [] : Object.create(null)) as Record<string, unknown>;
+    for (const [key, member] of Object.entries(from)) {
+      if (key === TAG || depth > DEEPEST || --room < 0) {
+        throw new InputError("invalid_message", "the request is too large or too deeply nested, or has a NUL as a key");
+      }
+      const media = typeof member === "object" && member !== null && (copies.get(member) ?? asMedia(member));
+      if (media) {
+        copies.set(member, media);
+        const placed = media.then((ready) => Object.assign(into, { [key]: ready }));
+        placed.catch(() => {}); // if the copy fails first, nothing waits for this
+        waiting.push(placed);
+      } else if (typeof member === "function" || typeof member === "symbol" || isOpaque(member)) {
+        into[key] = /unknown/; // something that can be posted, and that the core refuses, saying where it is
+      } else {
+        into[key] = typeof member === "object" && member !== null ? copy(member, depth + 1) : member;
+      }
+    }
+    return into;
+  }
+  const [copied] = copy([value], 0) as [T];
+  await Promise.all(waiting);
+  return copied;
+}
+
+function isOpaque(value: unknown): boolean {
+  return typeof value === "object" && !/^\[object (Object|Array|Null)\]$/.test(Object.prototype.toString.call(value));
+}
+
+function asMedia(value: object): Promise<unknown> | undefined {
+  const ready = (media: unknown) => Promise.resolve(media);
+  if (value instanceof URL) return ready(value.href);
+  if (value instanceof ArrayBuffer) return ready(new Uint8Array(value));
+  if (ArrayBuffer.isView(value) || value instanceof Blob || isA<ImageBitmap>(value, "ImageBitmap")) return ready(value);
+  if (isTensor(value)) return ready(checked({ type: value.type, dims: [...value.dims], data: value.data } as Tensor));
+  const { data, width, height, channels } = value as RawPixels;
+  if (ArrayBuffer.isView(data) && width !== undefined) {
+    const dims = [height, width, isA<ImageData>(value, "ImageData") ? 4 : channels];
+    return ready(checked({ type: "uint8", dims, data: bytesOf(data) }));
+  }
+  if (value instanceof Response) return unreadable(() => value.clone().blob());
+  if ("readFile" in value && "createReadStream" in value) {
+    // From the start, wherever the handle stands: a conversation is sent again on every turn.
+    const handle = value as { createReadStream(options: object): BodyInit };
+    return unreadable(() => new Response(handle.createReadStream({ start: 0, autoClose: false })).blob());
+  }
+  if (!DRAWABLE.some((name) => isA<ImageBitmap>(value, name))) return undefined;
+  return unreadable(async () => {
+    if (isA<HTMLImageElement>(value, "HTMLImageElement")) await value.decode();
+    return createImageBitmap(value as ImageBitmapSource, { colorSpaceConversion: "none", premultiplyAlpha: "none" });
+  });
+}
+
+async function unreadable(read: () => Promise<unknown>): Promise<unknown> {
+  try {
+    return await read();
+  } catch (error) {
+    throw new InputError("invalid_source", `a picture could not be read: ${(error as Error).message}`);
+  }
+}
+
+function checked(tensor: Tensor): Tensor {
+  if (
+    tensor.dims.every((size) => Number.isInteger(size) && size >= 0) &&
+    elementCount(tensor.dims) === tensor.data.length
+  ) {
+    return tensor;
+  }
+  const advice = "Raw pixels need their width, height and channels";
+  throw new InputError(
+    "invalid_source",
+    `${tensor.data.length} values do not fill (${tensor.dims.join(", ")}). ${advice}`,
+  );
+}

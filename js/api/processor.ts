@@ -1,0 +1,80 @@
+import { Remote } from "./remote";
+import type { Tensor } from "./tensor";
+import type { ApplyOptions, ChatOptions, Conversation, Inputs, Inspection, LoadOptions, MediaOptions } from "./types";
+
+/** Text or ids. A list of them is a batch, and `null` stands for just the items' tags. */
+export type RawPrompt = string | number[] | BigInt64Array | (string | number[])[] | null;
+
+/** Turns conversations into a model's input tensors. Calls may overlap. */
+export class Processor {
+  readonly #remote: Remote;
+
+  /** @internal */
+  constructor(remote: Remote) {
+    this.#remote = remote;
+  }
+
+  /**
+   * Loads a model's settings and tokenizer, and none of its weights.
+   * @param name A hub id such as `"owner/model"`, a folder's URL, or in Node its path. In a page, start a relative URL
+   * with `./` or `/`.
+   */
+  static async fromPretrained(name: string | URL, options: LoadOptions = {}): Promise<Processor> {
+    return new Processor(await Remote.load("Processor", name, options));
+  }
+
+  /** The tensors for one conversation, with the generation prompt added. */
+  process(messages: Conversation, options?: ChatOptions): Promise<Inputs> {
+    return this.#inputs("process", [messages], options);
+  }
+
+  /** The tensors for several conversations, padded. */
+  batch(conversations: readonly Conversation[], options?: ChatOptions): Promise<Inputs<number[]>> {
+    return this.#inputs("batch", [conversations], options);
+  }
+
+  /** The prompt's length in tokens. No pixel is decoded. */
+  count(messages: Conversation, options?: ChatOptions): Promise<number> {
+    return this.#remote.call("count", [messages], options);
+  }
+
+  /** The tensors for a raw prompt, which is trusted, and its items by modality. */
+  apply(prompt: RawPrompt, items: Record<string, unknown> = {}, options?: ApplyOptions): Promise<Inputs> {
+    return this.#inputs("apply", [prompt, items], options);
+  }
+
+  /** The tensors for the largest request with this many items of each modality. */
+  dummyInputs(counts: Record<string, number> = { image: 1 }, options?: MediaOptions): Promise<Inputs> {
+    return this.#inputs("dummyInputs", [counts], options);
+  }
+
+  /** What the model sees: tiles, resized pixels, tokens, timings and cache hits. */
+  inspect(messages: Conversation, options?: ChatOptions): Promise<Inspection> {
+    return this.#remote.call("inspect", [messages], options);
+  }
+
+  decode(ids: number[] | BigInt64Array, options: { skipSpecialTokens?: boolean } = {}): Promise<string> {
+    return this.#remote.call("decode", [ids], options as MediaOptions);
+  }
+
+  /** The bytes that the cache of pixels, features and tokens holds now. */
+  cacheSize(): Promise<number> {
+    return this.#remote.call("cacheSize", []);
+  }
+
+  /** Frees its memory, and rejects its pending calls. */
+  dispose(): Promise<void> {
+    return this.#remote.dispose();
+  }
+
+  async #inputs<T>(method: string, given: unknown[], options?: MediaOptions): Promise<Inputs<T>> {
+    const inputs = await this.#remote.call<Inputs<T>>(method, given, options);
+    const merge = (embeddings: Tensor, features: Tensor[], modality = "image") => {
+      const { tensors, placeholders, rows } = inputs;
+      const places = [tensors.input_ids?.dims, placeholders[modality] ?? [], rows[modality] ?? []];
+      return this.#remote.call<Tensor>("merge", [...places, embeddings, features]);
+    };
+    // Not enumerable, so that the result can be posted or cloned as plain data.
+    return Object.defineProperty(inputs, "merge", { value: merge });
+  }
+}

@@ -1,0 +1,64 @@
+/** What passes between the API and its worker, and what the API needs from the platform. */
+
+import type { Tensor } from "./tensor";
+import type { Progress } from "./types";
+
+/** The URL of each file in `dist/assets`. */
+export type Assets = Record<
+  "interpreter" | "libraries" | "core" | "ortScript" | "ortWasm" | "gpuScript" | "gpuWasm",
+  string
+>;
+
+/** A model's folder, as a `file:` or an http URL that ends in a slash. */
+export interface Location {
+  name: string;
+  url: string;
+  hub: boolean;
+  token?: string;
+  offline?: boolean;
+}
+
+export interface Call {
+  method: string;
+  /** The number of the processor, encoder or model. */
+  target: number;
+  arguments: unknown[];
+  options: Record<string, unknown>;
+}
+
+export type CallEvent = { progress: Progress } | { text: string };
+
+export interface Failure {
+  name: string;
+  code: string;
+  message: string;
+  details?: Record<string, unknown>;
+}
+
+export type ToWorker = { assets: Assets; base: string } | { task: number; call: Call } | { task: number; abort: true };
+
+export type FromWorker = { task: number } & ({ event: CallEvent } | { value: unknown } | { error: Failure });
+
+/** The key that marks a value which JSON cannot hold. */
+export const TAG = "\0";
+
+export interface Thread {
+  post(message: ToWorker): void;
+  /** Whether a call is waiting on it. An idle thread must not keep a program running. */
+  busy(waiting: boolean): void;
+  /** Called when nothing uses it any more. Returns whether it has stopped. */
+  release(): boolean;
+}
+
+export interface Platform {
+  /** What relative paths and URLs start from. */
+  base(): string;
+  assets(): Assets;
+  spawn(onMessage: (message: FromWorker) => void, onDeath: (cause: string) => void): Thread;
+  /** A path or a URL as a URL, or undefined if `name` can only be a hub id. */
+  locate(name: string, mayBeId: boolean): URL | undefined;
+  read(url: URL, signal?: AbortSignal): Promise<Blob>;
+  environment(name: string): string | undefined;
+  png(picture: Tensor<"uint8"> | ImageBitmap): Promise<Blob>;
+  base64(file: Blob): Promise<string>;
+}

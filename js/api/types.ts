@@ -1,0 +1,308 @@
+import type { Tensor } from "./tensor";
+
+/** Rows of pixels with no padding: grey, grey and alpha, RGB or RGBA. */
+export interface RawPixels {
+  data: Uint8Array | Uint8ClampedArray;
+  width: number;
+  height: number;
+  channels: 1 | 2 | 3 | 4;
+}
+
+/** A file: a URL, a path in Node, its bytes, a `Response`, or one of Node's file handles. */
+export type FileSource = string | URL | Blob | ArrayBuffer | Uint8Array | Response | { readFile(): Promise<unknown> };
+
+/** A picture: a file, anything that a canvas can draw, raw pixels, or a `(height, width, channels)` tensor. */
+export type ImageSource = FileSource | ImageBitmapSource | RawPixels | Tensor<"uint8">;
+
+/** `"low"` holds a picture to 256 tokens, or to the model's minimum. */
+export type Detail = "auto" | "low" | "high" | "original";
+
+interface Named {
+  /** A name for the content. A later part may give the uuid alone, while the content is in the cache. */
+  uuid?: string;
+}
+
+export interface TextPart {
+  type: "text" | "input_text" | "output_text";
+  text: string;
+}
+
+/** A picture of the caller's own. With no source, it takes the next of the `images`. */
+export interface ImagePart extends Named {
+  type: "image";
+  image?: ImageSource;
+  url?: string;
+  path?: string;
+  base64?: string;
+  detail?: Detail;
+  /** For a tensor. The default is `"HWC"`. */
+  layout?: "HWC" | "CHW";
+}
+
+/** OpenAI's forms. They are taken to come from a stranger: only `data:` URLs, unless `allowedHosts` names others. */
+export interface ImageUrlPart extends Named {
+  type: "image_url" | "input_image";
+  image_url?: string | { url: string; detail?: Detail } | null;
+  detail?: Detail;
+}
+
+/** A video file, or a list of frames with their `fps` or their `times` in seconds. */
+export interface VideoPart extends Named {
+  type: "video";
+  video?: FileSource | ImageSource[];
+  url?: string;
+  path?: string;
+  fps?: number;
+  times?: number[];
+}
+
+/** A picture's ready-made `(tokens, hidden)` features, and its size where the layout depends on that. */
+export interface EmbeddingsPart extends Named {
+  type: "image_embeds";
+  image_embeds: Tensor<"float32">;
+  width?: number;
+  height?: number;
+}
+
+export type Part =
+  TextPart | ImagePart | ImageUrlPart | VideoPart | EmbeddingsPart | { type: string; [key: string]: unknown };
+
+export interface Message {
+  role: "system" | "developer" | "user" | "assistant" | "tool" | (string & {});
+  content?: string | (Part | string)[] | null;
+  /** Pictures for the image tags in `content`, or to go before it. */
+  images?: (ImageSource | ImagePart)[];
+  /** Whatever else the model's chat template reads, such as `tool_calls`. */
+  [key: string]: unknown;
+}
+
+/** Messages, or one instance in the form of Vertex AI's LLaVA handler. */
+export type Conversation = readonly Message[] | { prompt: string; base64_image: string };
+
+export interface Progress {
+  stage: "start" | "download" | "pixels" | "encode" | "prefill";
+  /** Bytes of `file`, pictures, tiles or tokens, by stage. */
+  done: number;
+  /** 0 for a download of unknown size. */
+  total: number;
+  file?: string;
+}
+
+export interface CallOptions {
+  /** Rejects the call with the signal's reason. The object stays usable. */
+  signal?: AbortSignal;
+  onProgress?: (progress: Progress) => void;
+}
+
+/** What one request may hold. docs/api.md has the defaults. */
+export interface Limits {
+  imagePixels?: number;
+  imageSide?: number;
+  requestPixels?: number;
+  outputBytes?: number;
+  fileBytes?: number;
+  items?: number;
+  frames?: number;
+  promptCharacters?: number;
+  downloadSeconds?: number;
+  perModality?: Record<string, number>;
+}
+
+export interface LoadOptions extends CallOptions {
+  /** The bound on cached pixels, features and tokens. 0 turns caching off. The default is 256 MiB. */
+  cacheBytes?: number;
+  limits?: Limits;
+  /** Python files that add model families. They are run, so name only your own. */
+  families?: (string | URL)[];
+  /** For a hub id: a branch, tag or commit. */
+  revision?: string;
+  /** For a gated model. It is sent only to the hub. */
+  token?: string;
+  /** The hub's address. In Node the default is `HF_ENDPOINT`. */
+  endpoint?: string;
+  /** Use only files that are in the download cache. */
+  offline?: boolean;
+}
+
+export type Device = "cpu" | "wasm" | "webgpu";
+export type Dtype = "auto" | "fp32" | "fp16" | "int8" | "uint8" | "q8" | "q4" | "q4f16" | "bnb4";
+export type GraphName = "vision_encoder" | "embed_tokens" | "decoder_model_merged";
+
+export interface EncoderOptions extends LoadOptions {
+  /** `"auto"` takes the best device that works. Any other either runs there or fails. */
+  device?: "auto" | Device;
+  /** The weights to load, for all graphs or for each. The default suits the device. */
+  dtype?: Dtype | Partial<Record<GraphName, Dtype>>;
+}
+
+/** An `inlaid serve` to turn to. Without one, nothing leaves the device. */
+export interface Fallback {
+  url: string | URL;
+  apiKey?: string;
+  /** Where calls run unless they say otherwise. With `"server"`, the local model loads only when a call asks for it. */
+  runOn?: Place;
+}
+
+/** `"auto"` is the device, and the server if that fails. `"split"` encodes on the server and writes on the device. */
+export type Place = "auto" | "device" | "server" | "split";
+
+export interface ModelOptions extends EncoderOptions {
+  /** The bound on KV caches kept between calls. The default is `cacheBytes`. */
+  kvCacheBytes?: number;
+  fallback?: Fallback;
+}
+
+export interface MediaOptions extends CallOptions {
+  /** The most tokens that one picture may take. The most detailed plan within it is used. */
+  maxImageTokens?: number;
+  /** The longest prompt. The default is the model's context. */
+  maxLength?: number;
+  addSpecialTokens?: boolean;
+  paddingSide?: "left" | "right";
+  /** `false` leaves the pixel tensors out, and decodes nothing. */
+  pixels?: boolean;
+  /** `false` treats every part as a stranger's: only `data:` URLs and `allowedHosts`, never a local file. */
+  trusted?: boolean;
+  allowedHosts?: string[];
+  /** `false` neither reads nor leaves any cache entry. */
+  cache?: boolean;
+  /** Calls with different salts share no cache entry and no uuid. */
+  cacheSalt?: string;
+  /** The model's own settings, such as `do_image_splitting`, and its chat template's arguments, such as `tools`. */
+  [setting: string]: unknown;
+}
+
+export interface ChatOptions extends MediaOptions {
+  addGenerationPrompt?: boolean;
+  /** Leave the last message open, for the model to go on with. */
+  continueFinalMessage?: boolean;
+  /** Drop the oldest whole turns of a prompt that is too long, in place of refusing it. */
+  truncation?: boolean;
+  images?: ImageSource | (ImageSource | ImagePart)[];
+  /** The name of one of the model's chat templates. */
+  chatTemplate?: string;
+  chatTemplateKwargs?: Record<string, unknown>;
+}
+
+export interface ApplyOptions extends MediaOptions {
+  uuids?: Record<string, (string | null)[]>;
+}
+
+export interface GenerateOptions extends ChatOptions {
+  /** The default is 512. */
+  maxNewTokens?: number;
+  minNewTokens?: number;
+  /** Giving `temperature`, `topK`, `topP` or `minP` turns sampling on, unless this is `false`. */
+  doSample?: boolean;
+  temperature?: number;
+  topK?: number;
+  topP?: number;
+  minP?: number;
+  repetitionPenalty?: number;
+  frequencyPenalty?: number;
+  presencePenalty?: number;
+  seed?: number;
+  stop?: string | string[];
+  stopTokenIds?: number[];
+  /** Where this call runs, for a model that has a fallback. */
+  runOn?: Place;
+}
+
+/** Where an item's tokens are in its row. */
+export interface Placeholder {
+  offset: number;
+  length: number;
+  /** Which of those tokens take features. `null` means all. */
+  isEmbed: Tensor<"bool"> | null;
+}
+
+/** A modality's items, in order. */
+export type ByModality<T> = Record<string, T[]>;
+
+export interface Inputs<Dropped = number> {
+  /** The model's inputs, by the reference's names. They are the caller's own, to change at will. */
+  tensors: Record<string, Tensor>;
+  placeholders: ByModality<Placeholder>;
+  /** The row of the batch that each item is in. */
+  rows: ByModality<number>;
+  /** The same for the same content and options, in every runtime. */
+  hashes: ByModality<string>;
+  /** Whether each item's pixels came from the cache. */
+  cached: ByModality<boolean>;
+  /** Each item's own outputs: its share of the pixel tensor (a view), its grid, or its embeddings. */
+  perItem: ByModality<Record<string, unknown>>;
+  /** Each row's text before expansion, or `null` for a prompt given as ids. */
+  prompts: (string | null)[];
+  /** The indices of the messages that truncation left out. */
+  dropped: Dropped[];
+  /** For an encoder-decoder model, what the decoder starts from. */
+  decoderInputIds: number[][] | null;
+  /** Strings that end a reply. */
+  stop: string[];
+  /** Seconds, by stage. */
+  timings: Record<string, number>;
+  /** A copy of `(rows, tokens, hidden)` embeddings, with each item's features written at its placeholder. */
+  merge(tokenEmbeddings: Tensor, features: Tensor[], modality?: string): Promise<Tensor>;
+}
+
+export interface Reply {
+  text: string;
+  tokenIds: number[];
+  finishReason: "stop" | "length";
+  promptTokens: number;
+  /** How many of the prompt's tokens came from the KV cache. */
+  cachedTokens: number;
+  /** How many tiles went through the image encoder for this reply. */
+  encodedTiles: number;
+  /** The indices of the messages that truncation left out. */
+  dropped: number[];
+  /** Seconds by stage, and `firstToken` from the start of the work. */
+  timings: Record<string, number>;
+  /** What ran the language model, here or on the server. */
+  device: string;
+  ranOn: Exclude<Place, "auto">;
+}
+
+/** A reply's text, piece by piece. Leaving a `for await` early cancels the rest. */
+export interface ReplyStream extends AsyncIterable<string> {
+  readonly reply: Promise<Reply>;
+}
+
+/** One resized picture, and how it is cut up. */
+export interface InspectedSheet {
+  frame: number;
+  width: number;
+  height: number;
+  /** The grid of tiles, or of the patches that make one token. */
+  rows: number;
+  columns: number;
+  /** Left, top, width and height of what it shows, in the source's pixels. Padding reaches outside the source. */
+  box: [number, number, number, number];
+  /** `(height, width, 3)` levels, for an item's first 16 sheets. */
+  pixels: Tensor<"uint8"> | null;
+}
+
+export interface InspectedItem {
+  modality: string;
+  hash: string;
+  width: number;
+  height: number;
+  offset: number;
+  length: number;
+  /** How many of its tokens take features. */
+  tokens: number;
+  cached: boolean;
+  sheets: InspectedSheet[];
+}
+
+/** What the model sees. */
+export interface Inspection {
+  family: string;
+  length: number;
+  /** The prompt, with each run of one token as one entry. `item` is an index into `items`. */
+  tokens: { id: number; text: string; count: number; kind: "text" | "control" | "embed"; item: number | null }[];
+  items: InspectedItem[];
+  tensors: Record<string, { type: string; dims: number[] }>;
+  dropped: number[];
+  timings: Record<string, number>;
+}

@@ -1,0 +1,66 @@
+/** The browser's worker. */
+
+import { sha256 } from "hash-wasm";
+import { serve } from "../worker/serve";
+import type { Device, System } from "../worker/system";
+import { loadWasm } from "../worker/wasm";
+import { downloads } from "./downloads";
+import { fromBitmap, pictures } from "./pictures";
+
+interface Adapter {
+  features: Set<string>;
+  info: { isFallbackAdapter?: boolean };
+}
+
+async function webGpu(): Promise<Device> {
+  const { gpu } = navigator as { gpu?: { requestAdapter(options: object): Promise<Adapter | null> } };
+  const adapter = await gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
+  const problem = adapter ? null : gpu ? "the browser offers no adapter" : "the browser has no WebGPU";
+  return {
+    name: "webgpu",
+    half: !!adapter?.features.has("shader-f16"),
+    problem,
+    emulated: !!adapter?.info.isFallbackAdapter,
+  };
+}
+
+// Threads need shared memory. Past four, half of the logical cores are usually the slow or the shared ones.
+const cores = navigator.hardwareConcurrency;
+const threads = crossOriginIsolated ? Math.min(cores, Math.max(4, cores >> 1), 8) : 1;
+
+const system: System = {
+  post: (message, transfer) => postMessage(message, { transfer }),
+
+  // A timer would be slowed to once a second in a hidden tab.
+  pause: () =>
+    new Promise((resolve) => {
+      const { port1, port2 } = new MessageChannel();
+      port1.onmessage = () => resolve(port1.close());
+      port2.postMessage(null);
+    }),
+
+  asset: (url) =>
+    fetch(url).catch((cause) => {
+      throw new Error(`${url} could not be fetched (${cause})`);
+    }),
+
+  pictures,
+  fromBitmap,
+  downloads,
+
+  async digest(data) {
+    if (!crypto.subtle || !(data.buffer instanceof ArrayBuffer)) return sha256(data); // a plain-http page has none
+    const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
+    return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  },
+
+  devices: async () => [await webGpu(), { name: "wasm", half: false, problem: null, emulated: false }],
+
+  async runtime(device, assets) {
+    const gpu = device === "webgpu";
+    return { ort: await loadWasm(gpu, assets, system.asset, threads), provider: gpu ? "webgpu" : "wasm" };
+  },
+};
+
+const handle = serve(system);
+addEventListener("message", ({ data }) => handle(data));

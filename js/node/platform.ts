@@ -1,0 +1,66 @@
+/** The main thread's side. The work is in a worker here too, because ONNX Runtime blocks the thread that runs it. */
+
+import { existsSync, openAsBlob } from "node:fs";
+import { sep } from "node:path";
+import { pathToFileURL } from "node:url";
+import { Worker } from "node:worker_threads";
+import type { Platform } from "../api/protocol";
+
+// Not a literal `new URL`, which a server's bundler would try to follow.
+const asset = (name: string) => new URL(`assets/${name}`, String(import.meta.url));
+
+export const platform: Platform = {
+  base: () => pathToFileURL(process.cwd() + sep).href,
+
+  assets: () => ({
+    interpreter: asset("python.wasm").href,
+    libraries: asset("python-libraries.bin").href,
+    core: asset("python-core.bin").href,
+    ortScript: asset("ort.js").href,
+    ortWasm: asset("ort.wasm").href,
+    gpuScript: asset("ort-gpu.js").href,
+    gpuWasm: asset("ort-gpu.bin").href,
+  }),
+
+  spawn(onMessage, onDeath) {
+    // The program's own flags, such as --input-type or a loader, are not meant for the worker.
+    const worker = new Worker(asset("node-worker.js"), { execArgv: [], name: "inlaid" });
+    worker.on("message", onMessage);
+    worker.on("error", (error) => onDeath(error.message));
+    worker.on("exit", (status) => onDeath(`it exited with status ${status}`));
+    return {
+      post: (message) => worker.postMessage(message),
+      busy: (waiting) => (waiting ? worker.ref() : worker.unref()),
+      release: () => false, // native libraries do not take well to being unloaded, and the next load starts at once
+    };
+  },
+
+  locate(name, mayBeId) {
+    if (/^(https?|file):\/\//i.test(name)) return new URL(name);
+    return mayBeId && !existsSync(name) ? undefined : pathToFileURL(name);
+  },
+
+  async read(url, signal) {
+    if (url.protocol === "file:") return (await openAsBlob(url)) as Blob;
+    const response = await fetch(url, { signal });
+    if (!response.ok) throw new Error(`${url} answered ${response.status}`);
+    return response.blob();
+  },
+
+  environment: (name) => process.env[name] || undefined,
+
+  async png(picture) {
+    const {
+      dims: [height = 0, width = 0],
+      data,
+    } = picture as Exclude<typeof picture, ImageBitmap>;
+    const { default: sharp } = await import("sharp");
+    return new Blob([
+      (await sharp(data, { raw: { width, height, channels: 4 } })
+        .png()
+        .toBuffer()) as BlobPart,
+    ]);
+  },
+
+  base64: async (file) => Buffer.from(await file.arrayBuffer()).toString("base64"),
+};

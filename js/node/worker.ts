@@ -1,0 +1,44 @@
+/** Node's worker. */
+
+import { createHash } from "node:crypto";
+import { readFile } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { setImmediate } from "node:timers/promises";
+import { parentPort } from "node:worker_threads";
+import { serve } from "../worker/serve";
+import type { Runtime, System } from "../worker/system";
+import { loadWasm } from "../worker/wasm";
+import { disk, downloads } from "./disk";
+import { pictures } from "./pictures";
+
+/** onnxruntime-node is optional, because its install can fail. This is the library, or why it is not there. */
+const native: Promise<Runtime | string> = import("onnxruntime-node").then(
+  (ort) => ort.default as Runtime,
+  (error) => `onnxruntime-node could not be loaded (${error.code ?? error.message})`,
+);
+
+const system: System = {
+  post: (message, transfer) => parentPort?.postMessage(message, transfer),
+  pause: () => setImmediate(),
+  asset: async (url) => new Response((await readFile(new URL(url))) as BodyInit),
+  pictures,
+  digest: async (data) => createHash("sha256").update(data).digest("hex"),
+  downloads,
+  disk,
+
+  async devices() {
+    const ort = await native;
+    return [
+      { name: "cpu", half: false, problem: typeof ort === "string" ? ort : null, emulated: false },
+      { name: "wasm", half: false, problem: null, emulated: false },
+    ];
+  },
+
+  async runtime(device, assets) {
+    const ort = await native;
+    if (typeof ort !== "string" && device !== "wasm") return { ort, provider: "cpu" };
+    return { ort: await loadWasm(false, assets, system.asset, Math.min(availableParallelism(), 4)), provider: "wasm" };
+  },
+};
+
+parentPort?.on("message", serve(system));

@@ -1,0 +1,122 @@
+/** The services for a caller's files and pictures. */
+
+import { bytesOf, isTensor, type Tensor } from "../api/tensor";
+import { type Bytes, type Decoded, HostFailure } from "./host";
+import type { System } from "./system";
+import { Held, HeldTensor } from "./wire";
+
+/** A file's bytes, or a bitmap, which is known by its pixels. */
+interface Media {
+  bytes: Bytes;
+  bitmap?: ImageBitmap;
+  decoding?: Promise<Decoded>;
+}
+
+const opened = (bytes: Bytes) => ({ ref: new Held<Media>({ bytes }), size: bytes.length });
+
+function forCore({ data, width, height, channels, alpha, orientation }: Decoded) {
+  return {
+    pixels: new HeldTensor({ type: "uint8", dims: [height, width, channels], data } as Tensor),
+    alpha,
+    orientation,
+  };
+}
+
+async function download(url: string, maxBytes: number, seconds: number, follow: boolean, signal: AbortSignal) {
+  const timeout = AbortSignal.timeout(Math.min(Math.ceil(seconds * 1000), 2 ** 31 - 1));
+  const done = new AbortController();
+  let response: Response | undefined;
+  try {
+    response = await fetch(url, {
+      signal: AbortSignal.any([signal, timeout, done.signal]),
+      redirect: follow ? "follow" : "manual",
+      credentials: follow ? "same-origin" : "omit",
+    });
+    if (response.type === "opaqueredirect") throw new HostFailure("broken", "a page cannot check where it redirects");
+    const location = response.status >= 300 && response.status < 400 && response.headers.get("location");
+    if (location) return location;
+    if (!response.ok) throw new HostFailure("broken", `HTTP ${response.status}`);
+    if (Number(response.headers.get("content-length")) > maxBytes) throw new HostFailure("too_large");
+    const [reader, chunks] = [response.body?.getReader(), [] as Bytes[]];
+    for (let size = 0, chunk = await reader?.read(); chunk?.value; chunk = await reader?.read()) {
+      size += chunk.value.length;
+      if (size > maxBytes) throw new HostFailure("too_large");
+      chunks.push(chunk.value);
+    }
+    return opened(new Uint8Array(await new Blob(chunks).arrayBuffer()));
+  } catch (error) {
+    if (error instanceof HostFailure) throw error;
+    if (timeout.aborted) throw new HostFailure("timeout");
+    throw response ? new HostFailure("broken", "it broke off") : new HostFailure("offline", url);
+  } finally {
+    done.abort();
+  }
+}
+
+export function mediaServices(system: System, base: string, signal: AbortSignal) {
+  const { pictures } = system;
+
+  function decoding(media: Media): Promise<Decoded> {
+    media.decoding ??=
+      media.bitmap && system.fromBitmap ? system.fromBitmap(media.bitmap) : pictures.decode(media.bytes);
+    media.decoding.catch(() => {}); // whoever asks for the pixels gets the failure
+    return media.decoding;
+  }
+
+  return {
+    async open(source: unknown, maxBytes: number) {
+      if (typeof source === "string") {
+        if (system.disk) return opened(await system.disk.read(source, maxBytes));
+        return download(new URL(source, base).href, maxBytes, 60, true, signal); // in a page, a path is a relative URL
+      }
+      if (typeof ImageBitmap !== "undefined" && source instanceof ImageBitmap) {
+        return { ref: new Held<Media>({ bytes: new Uint8Array(), bitmap: source }), size: 1 };
+      }
+      if (!(source instanceof Blob || source instanceof Uint8Array)) throw new HostFailure("type");
+      if ((source instanceof Blob ? source.size : source.length) > maxBytes) throw new HostFailure("too_large");
+      if (source instanceof Uint8Array)
+        return opened((source.buffer instanceof ArrayBuffer ? source : source.slice()) as Bytes);
+      const bytes = await source.arrayBuffer().catch(() => {
+        throw new HostFailure("denied", "a file that has been moved or changed");
+      });
+      return opened(new Uint8Array(bytes));
+    },
+
+    fetch: (url: string, maxBytes: number, seconds: number, follow: boolean) =>
+      download(url, maxBytes, seconds, follow, signal),
+
+    async digest(content: Media | Tensor) {
+      if (isTensor(content)) return system.digest(bytesOf(content.data));
+      if (!content.bitmap) return system.digest(content.bytes);
+      const { data, ...look } = await decoding(content);
+      return system.digest(new TextEncoder().encode(JSON.stringify(look) + (await system.digest(bytesOf(data)))));
+    },
+
+    probe: ({ bytes, bitmap }: Media) =>
+      bitmap ? { width: bitmap.width, height: bitmap.height } : pictures.probe(bytes),
+
+    decode_ahead(files: Media[]) {
+      for (const media of files) decoding(media);
+    },
+
+    async decode(media: Media) {
+      const decoded = decoding(media);
+      media.decoding = undefined;
+      return forCore(await decoded);
+    },
+
+    probe_video: ({ bytes }: Media) => pictures.probeVideo(bytes),
+
+    open_frames: ({ bytes }: Media, indices: number[]) => new Held(pictures.frames(bytes, indices)),
+
+    async next_frame(frames: AsyncGenerator<Decoded>) {
+      const { value } = await frames.next();
+      if (!value) throw new HostFailure("incomplete");
+      return forCore(value);
+    },
+
+    async close_frames(frames: AsyncGenerator<Decoded>) {
+      await frames.return(undefined);
+    },
+  };
+}

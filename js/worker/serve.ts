@@ -1,0 +1,85 @@
+/** The worker's life: start Python, then run calls as they come. */
+
+import type { Assets, Call, CallEvent, Location, ToWorker } from "../api/protocol";
+import { isTensor } from "../api/tensor";
+import { type Bridge, type Outcome, runCall } from "./core";
+import { Folder, type Watch } from "./folder";
+import { startPython } from "./python";
+import { Queues } from "./queue";
+import { services } from "./services";
+import type { System } from "./system";
+import { Held } from "./wire";
+
+/** These take turns on one model, so that a question finds the features of a picture that was still being encoded. */
+const IN_TURN = ["load", "encode", "generate", "dispose"];
+
+const failure = (name: string, code: string, message: string): Outcome => ({ error: { name, code, message } });
+
+/** Returns the handler for the worker's messages. */
+export function serve(system: System): (message: ToWorker) => void {
+  const running = new Map<number, { target: number; controller: AbortController }>();
+  const turns = new Queues<number>();
+  let setup: { assets: Assets; base: string; bridge: Promise<Bridge> };
+
+  async function startBridge(assets: Assets): Promise<Bridge> {
+    const { start, resume } = (await startPython(assets, system.asset)).pyimport("inlaid.bridge");
+    return { start, resume };
+  }
+
+  async function run(task: number, call: Call, signal: AbortSignal): Promise<Outcome> {
+    const emit = (event: CallEvent) => system.post({ task, event }, []);
+    const watch: Watch = { signal, report: (progress) => emit({ progress }) };
+    const loading = call.method === "load";
+    if (loading) {
+      const folder = new Folder(system, call.arguments[1] as Location);
+      folder.prefetch(["config.json", "tokenizer.json"], watch);
+      call.arguments[1] = new Held(folder);
+      watch.report({ stage: "start", done: 0, total: 1 });
+    }
+    let bridge: Bridge;
+    try {
+      bridge = await setup.bridge;
+    } catch (error) {
+      return failure("Fatal", "asset", (error as Error).message);
+    }
+    if (loading) watch.report({ stage: "start", done: 1, total: 1 });
+    const context = { services: services(system, setup.assets, setup.base, watch), signal, emit, pause: system.pause };
+    // The bridge catches every Python exception, so anything thrown here has broken the interpreter itself.
+    return runCall(bridge, task, call, context).catch((error) =>
+      failure("Fatal", "worker_died", `Inlaid's worker stopped: ${error}`),
+    );
+  }
+
+  async function handle(task: number, call: Call): Promise<void> {
+    const { method, target } = call;
+    for (const other of method === "dispose" ? running.values() : []) {
+      if (other.target === target) other.controller.abort("disposed");
+    }
+    const controller = new AbortController();
+    const { signal } = controller;
+    if (method !== "dispose") running.set(task, { target, controller });
+    const start = () => run(task, call, signal);
+    let outcome = await (IN_TURN.includes(method) ? turns.run(target, start) : start());
+    if (signal.reason === "disposed") outcome = failure("InlaidError", "disposed", "this object has been disposed");
+    running.delete(task);
+    system.post({ task, ...outcome }, [...buffersIn(outcome, new Set())]);
+  }
+
+  return (message) => {
+    if ("assets" in message) {
+      setup = { ...message, bridge: startBridge(message.assets) };
+      setup.bridge.catch(() => {}); // each call reports it
+      system.runtime(null, message.assets).catch(() => {}); // loads meanwhile; the first picture reports a failure
+    } else if ("abort" in message) running.get(message.task)?.controller.abort();
+    else handle(message.task, message.call);
+  };
+}
+
+/** A result's tensors were made for it alone, so they move to the caller and are not copied. */
+function buffersIn(value: unknown, found: Set<ArrayBuffer>): Set<ArrayBuffer> {
+  if (isTensor(value)) found.add(value.data.buffer as ArrayBuffer);
+  else if (typeof value === "object" && value !== null && !ArrayBuffer.isView(value)) {
+    for (const member of Object.values(value)) buffersIn(member, found);
+  }
+  return found;
+}

@@ -1,0 +1,39 @@
+/** Every service of `inlaid/core/host.py`, for one call. */
+
+import type { Assets } from "../api/protocol";
+import type { Folder, Watch } from "./folder";
+import { graphServices } from "./graphs";
+import { mediaServices } from "./media";
+import type { Stored, System } from "./system";
+import { type Tiktoken, Tokenizer } from "./tokenizer";
+import { Copied, Held } from "./wire";
+
+export function services(system: System, assets: Assets, base: string, watch: Watch) {
+  return {
+    ...graphServices(system, assets),
+    ...mediaServices(system, base, watch.signal),
+
+    has_files: (folder: Folder, names: string[]) => Promise.all(names.map((name) => folder.has(name, watch))),
+
+    async model_files(folder: Folder, names: string[]) {
+      const files = await Promise.all(names.map((name) => folder.get(name, watch)));
+      return files.map((file) => (file ? { ref: new Held(file), size: file.blob.size } : null));
+    },
+
+    forget: (folder: Folder, name: string) => folder.forget(name),
+
+    read_file: async ({ blob }: Stored, count: number) =>
+      new Copied(new Uint8Array(await blob.slice(0, count).arrayBuffer())),
+
+    async open_tokenizer({ blob }: Stored, overrides: Record<string, unknown>, tiktoken: Tiktoken | null) {
+      const tokenizer = new Tokenizer(new Uint8Array(await blob.arrayBuffer()), overrides, tiktoken);
+      const { size, added, prefix, suffix } = tokenizer;
+      return { ref: new Held(tokenizer), size, added, prefix, suffix };
+    },
+
+    reserve: (tokenizer: Tokenizer, ids: number[]) => tokenizer.reserve(ids),
+    encode: (tokenizer: Tokenizer, texts: string[], opening: boolean) => tokenizer.encode(texts, opening),
+    decode_ids: (tokenizer: Tokenizer, ids: number[]) => tokenizer.decode(ids),
+    token_ids: (tokenizer: Tokenizer, tokens: string[]) => tokenizer.tokenIds(tokens),
+  };
+}

@@ -1,0 +1,3 @@
+from inlaid.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,60 @@
+"""The core as JavaScript sees it: two functions that run a call up to its next request of the host.
+
+JavaScript does what is asked and resumes the call with the answer, so Python needs no event loop, and no Python
+object ever crosses over. `js/worker/core.ts` is the other half.
+"""
+
+import gc
+import traceback
+from collections.abc import Coroutine
+from typing import Any
+
+from inlaid.bridge import calls, wire
+from inlaid.core.errors import InlaidError, InputError
+from inlaid.core.host import HostFailure
+from inlaid.core.watch import cancelled
+
+_running: dict[int, tuple[Coroutine[Any, Any, Any], list[Any]]] = {}
+
+
+def start(task: int, text: str, buffers: Any) -> Any:
+    events: list[Any] = []
+    _running[task] = calls.run(wire.unpack(text, buffers), events.append), events
+    return _advance(task, {"value": None})
+
+
+def resume(task: int, text: str, buffers: Any) -> Any:
+    """The answer is a `value`, a `failure`, or `cancelled`."""
+    return _advance(task, wire.unpack(text, buffers))
+
+
+def _advance(task: int, answer: dict[str, Any]) -> Any:
+    call, events = _running[task]
+    try:
+        if "failure" in answer:
+            message = call.throw(HostFailure(*answer["failure"]))
+        elif "cancelled" in answer:
+            message = call.throw(cancelled())
+        else:
+            message = call.send(answer.pop("value", None))
+    except StopIteration as done:
+        message = {"value": done.value}
+    except Exception as error:
+        message = {"error": _describe(error)}
+    message["events"], events[:] = events.copy(), ()
+    if "service" not in message:
+        del _running[task], call
+        if "error" in message:
+            gc.collect()  # a traceback's cycles hold on to the host's tensors
+    return wire.pack(message)
+
+
+def _describe(error: Exception) -> dict[str, Any]:
+    if isinstance(error, HostFailure):
+        error = error.unexplained()
+    elif isinstance(error, MemoryError):
+        error = InlaidError("runtime", "Python ran out of memory")
+    elif not isinstance(error, InlaidError):
+        error = InlaidError("internal", "".join(traceback.format_exception(error)))
+    name = "InputError" if isinstance(error, InputError) else "InlaidError"
+    return {"name": name, "code": error.code, "message": error.message, "details": error.details}

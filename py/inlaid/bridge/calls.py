@@ -1,0 +1,132 @@
+"""The calls of the JavaScript API: their options, which may be in camelCase, and their results as plain data."""
+
+import gc
+import re
+import sys
+from collections.abc import Callable, Generator, Iterable, Mapping
+from hashlib import sha256
+from types import ModuleType
+from typing import Any, cast
+
+from inlaid.bridge import wire
+from inlaid.core.errors import InlaidError
+from inlaid.core.folder import Folder
+from inlaid.core.host import Host, Part
+from inlaid.core.inputs import Inputs, merge
+from inlaid.core.options import Chat, Limits, Loading, Request, Running, Sampling
+from inlaid.core.processor import Processor
+from inlaid.core.settings import refuse_unknown
+from inlaid.core.watch import Watch
+from inlaid.prompt import PlaceholderRange
+
+Emit = Callable[[Any], None]
+_objects: dict[int, Any] = {}
+
+
+class _Request:
+    def __init__(self, service: str, arguments: tuple[Any, ...]) -> None:
+        self.message = {"service": service, "arguments": arguments}
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return (yield self.message)
+
+
+class _JavaScriptHost:
+    """Every service is a request, which suspends the call until JavaScript has the answer."""
+
+    lanes = 1
+
+    def __getattr__(self, service: str) -> Callable[..., _Request]:
+        return lambda *arguments: _Request(service, arguments)
+
+
+async def run(call: dict[str, Any], emit: Emit) -> Any:
+    method, number, arguments = call["method"], call["target"], call["arguments"]
+    if method == "load":
+        _objects[number], description = await _load(*arguments, call["options"])
+        return description
+    if method == "dispose":
+        _objects.pop(number, None)
+        return gc.collect()
+    if method == "merge":
+        shape, spans, *rest = arguments
+        return merge(shape, [PlaceholderRange(s["offset"], s["length"], s["isEmbed"]) for s in spans], *rest)
+
+    if number not in _objects:
+        raise InlaidError("disposed", "this object has been disposed")
+    target = _objects[number]
+    processor: Processor = getattr(target, "processor", target)
+    known = (*Request.names(), *Chat.names(), *Sampling.names(), *processor.family.names(), "skip_special_tokens")
+    options, watch = _snake(call["options"], known), Watch(lambda progress: emit({"progress": progress}))
+    match method:
+        case "generate":
+            generation = await target.start(*arguments, options, watch)
+            async for piece in generation.pieces():
+                emit({"text": piece})
+            return _camel(generation.reply._asdict()) | {"timings": _camel(watch.timings)}
+        case "encode":
+            return await target.encode(*arguments, options, watch)
+        case "decode":
+            return await processor.decode(arguments[0], bool(options.get("skip_special_tokens")))
+        case "inspect":
+            from inlaid.core.inspection import inspect
+
+            return await inspect(processor, arguments[0], options, watch)
+        case "dummyInputs":
+            from inlaid.core.dummy import dummy_inputs
+
+            return _plain(await dummy_inputs(processor, arguments[0], options, watch))
+        case "cacheSize":
+            return processor.cache.size
+    result = await getattr(processor, method)(*arguments, options, watch)
+    return _plain(result) if isinstance(result, Inputs) else result
+
+
+async def _load(kind: str, ref: Any, name: str, families: list[str], given: dict[str, Any]) -> tuple[Any, Any]:
+    settings = Loading() if kind == "Processor" else Running()
+    options = _snake(given, settings.names())
+    if isinstance(options.get("limits"), dict):
+        options["limits"] = _snake(options["limits"], Limits.names())
+    refuse_unknown(options, settings.names(), "option")
+    for source in families:
+        _import_family(source)
+    folder = await Folder(cast(Host, _JavaScriptHost()), ref, name).load()
+    processor = await Processor.load(folder, settings.updated(options))
+    if kind == "Processor":
+        return processor, {}
+
+    from inlaid.core.encoder import Encoder
+    from inlaid.core.model import Model
+
+    loaded = await (Model if kind == "Model" else Encoder).load(processor, Running().updated(options))
+    return loaded, {"device": loaded.device, "dtypes": loaded.dtypes, "deviceNotes": loaded.passed_over}
+
+
+def _import_family(source: str) -> None:
+    name = "family_" + sha256(source.encode()).hexdigest()[:16]
+    sys.modules[name] = module = ModuleType(name)
+    exec(compile(source.removeprefix("\ufeff"), name, "exec"), vars(module))
+
+
+def _snake(options: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    """Only names that we know are respelled: a template's own arguments may be in camelCase."""
+    names = set(known)
+    respelled = {name: re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name) for name in options}
+    return {respelled[name] if respelled[name] in names else name: value for name, value in options.items()}
+
+
+def _camel(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {re.sub("_(.)", lambda letter: letter[1].upper(), name): value for name, value in fields.items()}
+
+
+def _plain(inputs: Inputs) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(inputs).items() if name != "parts"}
+    fields["placeholders"] = {
+        modality: [{"offset": span.offset, "length": span.length, "isEmbed": span.is_embed} for span in spans]
+        for modality, spans in inputs.placeholders.items()
+    }
+    fields["per_item"] = {
+        modality: [{name: wire.view(v) if isinstance(v, Part) else v for name, v in item.items()} for item in items]
+        for modality, items in inputs.parts.items()
+    }
+    return _camel(fields)

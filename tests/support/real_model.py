@@ -1,0 +1,22 @@
+"""The real model, exported once and kept in the checkout's cache until the exporter changes."""
+
+import shutil
+from hashlib import sha256
+
+from filelock import FileLock
+
+from inlaid.cli import main
+from support.paths import ROOT, SMOLVLM
+
+
+def exported_smolvlm():
+    sources = b"".join(path.read_bytes() for path in sorted((ROOT / "py/inlaid/export").glob("*.py")))
+    home = ROOT / ".cache/models"
+    folder = home / f"smolvlm-{sha256(sources).hexdigest()[:12]}"
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / "lock"):
+        if not folder.exists():
+            for old in home.glob("smolvlm-*"):
+                shutil.rmtree(old)
+            assert main(["export", SMOLVLM, str(folder)]) == 0
+    return folder
