@@ -35,6 +35,7 @@ class Family(Settings):
     roles: ClassVar[Mapping[str, str]] = {}  # the family's own role names, and the usual role that each stands for
     after_tag: ClassVar[str] = ""  # follows each tag for a template that takes strings in place of parts
     padding: ClassVar[str | None] = None  # the side that batches are padded on, if not the tokenizer's
+    usual_padding: ClassVar[str] = "right"  # the tokenizer's, where its config does not say
     runs: ClassVar[bool] = False  # whether `Encoder` and `Model` can run the family's ONNX graphs
 
     # Settings of the reference that would change the tensors. Unless the family declares one, only this value passes.

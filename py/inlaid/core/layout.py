@@ -103,7 +103,7 @@ class Layout:
         return Row(np.concatenate([row.ids, np.array(ids, np.int64)]), row.spans, len(ids))
 
     def _one_target(self, symbols: list[int], modality: str) -> tuple[list[int], list[int] | PromptIndex]:
-        """Respell a modality's texts as the last of them, so that items keep their order in a prompt that mixes them."""
+        """Respell a modality's texts as its last one, so that items keep their order where a prompt mixes them."""
         given = self.family.targets(modality)
         texts = [self._symbols(target) for target in given if isinstance(target, str)]
         for other in texts[:-1]:
@@ -132,7 +132,9 @@ class Layout:
             raise InputError("placeholder_count", "an item is too small to take any token")
         symbols = []
         for at, piece in enumerate(re.split(f"((?:{re.escape(plan.embed)})++)", plan.text)):
-            if at % 2:
+            if piece == plan.embed:
+                symbols.append(embed)
+            elif at % 2:
                 symbols.append(self._stand_in(np.full(len(piece) // len(plan.embed), embed, np.int64)))
             else:
                 symbols += self._symbols(piece)

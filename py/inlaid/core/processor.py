@@ -152,7 +152,8 @@ class Processor:
             await self.drawing.draw(items, watch)
         inputs, parts = Inputs(), [dict(item.plan.fields) for item in items]
         with watch.stage("tensors"):
-            side = call.request.padding_side or call.family.padding or self.folder.tokenizer.get("padding_side")
+            side = self.folder.tokenizer.get("padding_side", call.family.usual_padding)
+            side = call.request.padding_side or call.family.padding or side
             pad_id = self.lexicon.named_id("pad_token")
             batch = collate.pad(
                 prompts, self.lexicon.named_id("eos_token") or 0 if pad_id is None else pad_id, side == "left"

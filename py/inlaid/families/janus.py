@@ -1,0 +1,169 @@
+"""Janus and Janus-Pro: the picture shrunk into a grey square, between two markers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+
+from inlaid.families import Batch, Family, Folder, InputError, Media, Output, Plan, Side, register
+from inlaid.families.steps import CLIP_COLOURS, Size, padded, stacked
+
+IMAGE, START, END = "<image_placeholder>", "<begin_of_image>", "<end_of_image>"
+BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+PRO_ROLES, EARLY_ROLES = ("<|User|>", "<|Assistant|>"), ("User", "Assistant")
+SYSTEM = (
+    "You are a helpful language and vision assistant. You are able to understand the visual content that the user "
+    "provides, and assist the user with a variety of tasks using natural language."
+)
+
+# The "deepseek" layout. Turns end with a blank line and the end token by turns, whoever speaks them.
+TEMPLATE = """\
+{%- set names = {'user': settings.role_names[0], 'assistant': settings.role_names[1]} -%}
+{%- set own = messages[0].role == 'system' -%}
+{%- set usual = settings.system_prompt if settings.generation_mode == 'text' else '' -%}
+{%- set system = messages[0].content | trim if own else usual -%}
+{%- filter trim -%}
+  {{- system ~ '\\n\\n' if system -}}
+  {%- for turn in (messages[1:] if own else messages) -%}
+    {{- raise_exception('it has no place for a ' ~ turn.role ~ ' message there') if turn.role in ('system', 'tool') -}}
+    {%- set role, text = names.get(turn.role, turn.role), turn.content | trim -%}
+    {{- role ~ ': ' ~ text ~ loop.cycle('\\n\\n', '<｜end▁of▁sentence｜>') if text else role ~ ':' -}}
+    {%- if loop.last and add_generation_prompt and 'User' in role -%}
+      {{- role | replace('User', 'Assistant') ~ ':' -}}
+    {%- endif -%}
+  {%- endfor -%}
+{%- endfilter -%}"""
+
+Byte = Annotated[int, 0, 255]
+
+
+class Janus(Family):
+    """What DeepSeek's format and transformers' have in common."""
+
+    tags = {"image": IMAGE}
+    markers = (START, END, EOS, *PRO_ROLES)
+    roles = {
+        name: role
+        for names in (PRO_ROLES, EARLY_ROLES)
+        for name, role in zip(names, ("user", "assistant"), strict=True)
+    }
+    template = TEMPLATE
+    after_tag = "\n"
+    padding = "left"
+    fixed = {**Family.fixed, "do_pad": True, "sft_format": "deepseek"} | {
+        "image_tag": IMAGE,
+        "image_start_tag": START,
+        "image_end_tag": END,
+    }
+
+    image_size: Side = 384
+    size: Size | None = None  # another spelling of `image_size`, and so is `pad_size`
+    pad_size: Size | None = None
+    min_size: Side = 14
+    background_color: tuple[Byte, Byte, Byte] | None = None  # the mean colour, unless it is given
+    num_image_tokens: Side = 576
+    system_prompt: str = SYSTEM
+    role_names: tuple[str, str] = PRO_ROLES  # what the roles "user" and "assistant" are written as
+    generation_mode: Literal["text", "image"] = "text"
+    guidance: bool = False  # whether each row is followed by its unconditional twin
+
+    @classmethod
+    def read(cls, folder: Folder) -> Mapping[str, Any]:
+        listed = str([folder.tokenizer.get(f"{kind}_special_tokens") for kind in ("additional", "extra")])
+        early = IMAGE in listed and PRO_ROLES[0] not in listed and folder.model_type != "janus"
+        return {**CLIP_COLOURS, "role_names": EARLY_ROLES if early else PRO_ROLES, **super().read(folder)}
+
+    def updated(self, values: Mapping[str, Any], where: str = "") -> Self:
+        changed = super().updated(values, where)
+        given = [getattr(changed, name) for name in ("image_size", "size", "pad_size") if values.get(name) is not None]
+        sides = {side for size in given for side in _numbers(size)}
+        if len(sides) > 1:
+            raise InputError("invalid_option", f"{where}image_size, size and pad_size must be one and the same square")
+        if sides:
+            changed.image_size = sides.pop()
+        return changed
+
+    def plan(self, media: Media) -> Plan:
+        longest = max(media.width, media.height)
+        width, height = (max(self._scaled(side, longest), self.min_size) for side in (media.width, media.height))
+        picture = media.picture.resize(width, height, self.resample)
+        square = picture.pad_to_square(self.background_color or self.mean_colour)
+        return Plan(START + IMAGE * self.num_image_tokens + END, IMAGE, [square.whole()])
+
+    def _scaled(self, side: int, longest: int) -> int:
+        raise NotImplementedError
+
+    def wrap(self, prompt: str, chat: bool) -> str:
+        # A template for text-to-image writes the marker itself.
+        return prompt + START if self.generation_mode == "image" and not (chat and prompt.endswith(START)) else prompt
+
+    @property
+    def stop(self) -> Sequence[str]:
+        return ("User:" if self.role_names == EARLY_ROLES else self.role_names[0], EOS)
+
+    def _guided(self, batch: Batch) -> Mapping[str, Output]:
+        """Each row, then a copy in which every id but the first and the last is padding."""
+        if batch.items:
+            raise InputError("invalid_option", "guidance is for text-to-image prompts, which have no pictures")
+        ids, mask = batch.input_ids.repeat(2, axis=0), batch.attention_mask.repeat(2, axis=0)
+        for row, present in zip(ids[1::2], batch.attention_mask, strict=True):
+            row[np.flatnonzero(present)[1:-1]] = batch.pad_id
+        return {"input_ids": ids, "attention_mask": mask}
+
+
+@register
+class DeepSeekJanus(Janus):
+    """DeepSeek's own checkpoints, and the ONNX exports of them."""
+
+    model_types = ("multi_modality",)
+    processor_classes = ("VLChatProcessor",)
+    frame = (BOS, "")
+
+    add_special_token: bool = False  # keeps the tag before the start marker, where it also counts as a place
+
+    def _scaled(self, side: int, longest: int) -> int:
+        return int(side / longest * self.image_size)
+
+    def plan(self, media: Media) -> Plan:
+        plan = super().plan(media)
+        return plan._replace(text=IMAGE + plan.text) if self.add_special_token else plan
+
+    def tensors(self, batch: Batch) -> Mapping[str, Output]:
+        if self.guidance:
+            return self._guided(batch)
+        rows = batch.by_row("image")
+        counts = np.array([len(row) for row in rows])
+        real = np.arange(counts.max()) < counts[:, None]
+        return {
+            "pixel_values": padded(rows),
+            "images_seq_mask": batch.mask("image"),
+            "images_emb_mask": real[:, :, None].repeat(self.num_image_tokens, axis=2),
+        }
+
+
+@register
+class TransformersJanus(Janus):
+    model_types = ("janus",)
+    processor_classes = ("JanusProcessor",)
+
+    use_default_system_prompt: bool = False
+
+    @classmethod
+    def read(cls, folder: Folder) -> Mapping[str, Any]:
+        # transformers works the colour out from the mean, whatever the file says.
+        return {**super().read(folder), "background_color": None, "system_prompt": ""}
+
+    def _scaled(self, side: int, longest: int) -> int:
+        return round(side * (self.image_size / longest))
+
+    def wrap(self, prompt: str, chat: bool) -> str:
+        if self.use_default_system_prompt and self.generation_mode == "text":
+            return f"{SYSTEM}\n\n{prompt}"
+        return super().wrap(prompt, chat)
+
+    def tensors(self, batch: Batch) -> Mapping[str, Output]:
+        return self._guided(batch) if self.guidance else {"pixel_values": stacked(batch.of("image"))}
+
+
+def _numbers(size: Size) -> Sequence[int]:
+    return [size] if isinstance(size, int) else list(size.values()) if isinstance(size, Mapping) else size
