@@ -1,0 +1,280 @@
+"""Qwen2-VL, Qwen2.5-VL and Qwen3-VL: the picture at about its own size, as patches that span two frames."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from inlaid.families import (
+    Batch,
+    Count,
+    Family,
+    Folder,
+    InputError,
+    Media,
+    Output,
+    Pixels,
+    Placed,
+    Plan,
+    Positive,
+    Sheet,
+    Side,
+    register,
+    units,
+)
+from inlaid.families.mrope import Block, positions
+from inlaid.families.steps import CLIP_COLOURS, clip_of, gathered, spread, token_types
+
+START, END = "<|vision_start|>", "<|vision_end|>"
+PADS = {"image": "<|image_pad|>", "video": "<|video_pad|>"}
+PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
+WIDEST = 200  # the greatest ratio of the sides
+
+
+@register
+class Qwen2VL(Family):
+    model_types: ClassVar[Sequence[str]] = ("qwen2_vl",)
+    processor_classes = ("Qwen2VLProcessor",)
+    tags = {modality: START + pad + END for modality, pad in PADS.items()}
+
+    # Video does not inherit the picture's settings: what its file leaves out has these values.
+    video_defaults: ClassVar[Mapping[str, Any]] = {
+        **CLIP_COLOURS,
+        "patch_size": 14,
+        "size": {"shortest_edge": 100352, "longest_edge": 602112},
+    }
+
+    patch_size: Side = 14
+    merge_size: Side = 2
+    temporal_patch_size: Side = 2
+    do_resize: bool = True
+    min_pixels: Count = 3136
+    max_pixels: Count = 1003520
+    size: Mapping[
+        Literal["shortest_edge", "longest_edge", "min_pixels", "max_pixels"], Count
+    ] = {}  # the same two areas
+    return_position_ids: bool = False
+
+    do_sample_frames: bool = False
+    fps: Positive | None = None
+    num_frames: Side | None = None
+    min_frames: Side = 4
+    max_frames: Side = 768
+    cap_pixels_per_frame: bool = False
+    max_video_tokens: Count = 128000
+
+    @classmethod
+    def read(cls, folder: Folder) -> Mapping[str, Any]:
+        return {**CLIP_COLOURS, **super().read(folder)}
+
+    @classmethod
+    def read_video(cls, folder: Folder) -> Mapping[str, Any]:
+        own = {name: value for name, value in (folder.video or folder.image).items() if value is not None}
+        shared = ("resample", "do_resize", "do_rescale", "rescale_factor", "do_normalize", "merge_size")
+        unset = {name: getattr(cls, name) for name in (*shared, "temporal_patch_size", "do_sample_frames")}
+        return {**unset, **cls.video_defaults, **own}
+
+    def updated(self, values: Mapping[str, Any], where: str = "") -> Self:
+        changed = super().updated(values, where)
+        given = {name for name, value in values.items() if value is not None}
+        size: Mapping[Any, int] = changed.size if "size" in given else {}
+        for name, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
+            if name not in given and (area := size.get(edge) or size.get(name)):
+                setattr(changed, name, area)
+        if asked := given & {"fps", "num_frames"}:
+            if len(asked) > 1:
+                raise InputError("invalid_option", f"{where}fps and num_frames exclude each other")
+            changed.do_sample_frames |= "do_sample_frames" not in given
+            setattr(changed, "fps" if "num_frames" in asked else "num_frames", None)
+        return changed
+
+    @property
+    def cell(self) -> int:
+        """The side of the square of pixels that one token stands for."""
+        return self.patch_size * self.merge_size
+
+    def targets(self, modality: str) -> Sequence[str]:
+        return (PADS[modality],)
+
+    def plan(self, media: Media) -> Plan:
+        if media.kind == "image":
+            return self._plan(media, [0], *self._size(media.width, media.height, self.max_pixels))
+        frames = self._sample(media) if self.do_sample_frames else list(range(len(media.times)))
+        if not frames:
+            raise InputError("invalid_source", f"sampling keeps none of its {len(media.times)} frame(s)")
+        return self._video(media, frames)
+
+    def detail_levels(self, media: Media) -> int:
+        return self.plan(media).tokens - 1 if self.do_resize else 0
+
+    def plan_at(self, media: Media, level: int) -> Plan:
+        """What a `max_pixels` of `level` cells gives, held to that many even for the thinnest picture."""
+        shrink = math.sqrt(media.height * media.width / (level * self.cell**2))
+        columns, rows = (min(max(int(side / shrink / self.cell), 1), level) for side in (media.width, media.height))
+        return self._plan(media, [0], columns * self.cell, rows * self.cell)
+
+    def costliest(self, modality: str) -> Iterable[Media]:
+        # Rounding lets thin pictures past a small bound, and enlarged ones past a bound near the lower.
+        sizes = [self._fullest(self.max_pixels), *((self.cell * n, self.cell) for n in range(1, WIDEST + 1))]
+        sizes += [(n, 10) for n in range(10, 10 * WIDEST + 1)]
+        areas = [math.prod(self._size(width, height, self.max_pixels)) for width, height in sizes if self.do_resize]
+        size = sizes[areas.index(max(areas)) if areas else 0]
+        return [Media("image", *size), clip_of(*size, self.num_frames or self.max_frames, self.fps or 2)]
+
+    def tensors(self, batch: Batch) -> Mapping[str, Output]:
+        outputs: dict[str, Output] = {"mm_token_type_ids": token_types(batch)}
+        for modality, name in PIXELS.items():
+            items = batch.of(modality)
+            width = max((sheet.unit_size for item in items for sheet in item.plan.sheets[:1]), default=0)
+            outputs[name] = Pixels([items], (units(items), width))
+            outputs[f"{modality}_grid_thw"] = gathered(items, f"{modality}_grid_thw")
+        if self.return_position_ids:
+            outputs |= positions(batch.attention_mask, [block for item in batch.items for block in self._blocks(item)])
+        return outputs
+
+    def _size(self, width: int, height: int, most: int, frames: int = 1) -> tuple[int, int]:
+        """The nearest whole cells, scaled so that the area of all the frames is within bounds."""
+        cell, sides = self.cell, (width, height)
+        if not self.do_resize:
+            if width % cell or height % cell:
+                raise InputError("invalid_size", f"without do_resize, {width}×{height} must be multiples of {cell}")
+            return sides
+        if max(sides) / min(sides) > WIDEST:
+            raise InputError("invalid_size", f"one side of {width}×{height} is over {WIDEST} times the other")
+        columns, rows = (round(side / cell) for side in sides)
+        if frames * columns * rows * cell**2 > most:
+            shrink = math.sqrt(frames * height * width / most)
+            columns, rows = (max(math.floor(side / shrink / cell), 1) for side in sides)
+        elif frames * columns * rows * cell**2 < self.min_pixels:
+            grow = math.sqrt(self.min_pixels / (frames * height * width))
+            columns, rows = (math.ceil(side * grow / cell) for side in sides)
+        return columns * cell, rows * cell
+
+    def _fullest(self, area: int) -> tuple[int, int]:
+        """The size with the most cells that `area` allows."""
+        cells = max(area // self.cell**2, 1)
+        grids = [(min(cells // rows, WIDEST * rows), rows) for rows in range(math.isqrt(cells), 0, -1)]
+        columns, rows = max(grids, key=math.prod)
+        return columns * self.cell, rows * self.cell
+
+    def _plan(self, media: Media, frames: Sequence[int], width: int, height: int) -> Plan:
+        pictures = [media.frame(frame).resize(width, height, self.resample) for frame in frames]
+        patch, pad = self.patch_size, PADS[media.kind]
+        sheets = [Sheet(step, patch, patch, self.merge_size) for step in self._steps(pictures)]
+        grid = np.array([len(sheets), height // patch, width // patch], np.int64)
+        tokens = len(sheets) * (width // self.cell) * (height // self.cell)
+        return Plan(pad * tokens, pad, sheets, {f"{media.kind}_grid_thw": grid})
+
+    def _steps(self, frames: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """The frames in the groups that a patch spans. The last frame fills up the last group."""
+        span = self.temporal_patch_size
+        filled = [*frames, *[frames[-1]] * (-len(frames) % span)]
+        return [tuple(filled[at : at + span]) for at in range(0, len(filled), span)]
+
+    def _sample(self, media: Media) -> list[int]:
+        total, span = len(media.times), self.temporal_patch_size
+        if self.num_frames:
+            count = round(self.num_frames / span) * span
+        elif self.fps:
+            count = int(min(max(total / media.rate * self.fps, self.min_frames), self.max_frames, total)) // span * span
+        else:
+            count = total
+        if count > total:
+            raise InputError("invalid_option", f"num_frames asks for {count} frames, and the video has {total}")
+        return [int(np.float32(number * (total / count))) for number in range(count)]
+
+    def _video(self, media: Media, frames: Sequence[int]) -> Plan:
+        most = self.max_pixels
+        if self.cap_pixels_per_frame:
+            share = int(self.max_video_tokens * self.cell * self.cell * 0.9) * self.temporal_patch_size // len(frames)
+            most = max(min(most, share), int(self.min_pixels * 1.05))
+        return self._plan(media, frames, *self._size(media.width, media.height, most))
+
+    def _blocks(self, item: Placed) -> Iterator[Block]:
+        steps, rows, columns = item.plan.fields[f"{item.modality}_grid_thw"].tolist()
+        merge = math.isqrt(steps * rows * columns // item.plan.tokens)  # a video's may not be the picture's
+        yield Block(item.row, item.span.offset, (steps, rows // merge, columns // merge))
+
+
+@register
+class Qwen25VL(Qwen2VL):
+    """Its positions in time follow the clock."""
+
+    model_types = ("qwen2_5_vl",)
+    processor_classes = ("Qwen2_5_VLProcessor",)
+
+    tokens_per_second: Positive = 4
+
+    @classmethod
+    def read(cls, folder: Folder) -> Mapping[str, Any]:
+        vision = folder.config.get("vision_config") or {}
+        return {"tokens_per_second": vision.get("tokens_per_second"), **super().read(folder)}
+
+    def tensors(self, batch: Batch) -> Mapping[str, Output]:
+        seconds = gathered(batch.of("video"), "second_per_grid_ts")
+        return {**super().tensors(batch), "second_per_grid_ts": None if seconds is None else seconds.reshape(-1)}
+
+    def _video(self, media: Media, frames: Sequence[int]) -> Plan:
+        plan = super()._video(media, frames)
+        seconds = self.temporal_patch_size / (len(frames) / len(media.times) * media.rate)
+        return plan._replace(fields={**plan.fields, "second_per_grid_ts": np.array([seconds], np.float32)})
+
+    def _blocks(self, item: Placed) -> Iterator[Block]:
+        (seconds,) = item.plan.fields.get("second_per_grid_ts", [0])
+        return (block._replace(interval=self.tokens_per_second * seconds) for block in super()._blocks(item))
+
+
+@register
+class Qwen3VL(Qwen2VL):
+    """Its video shares one area among all the frames, and each time step is a block with its time in words."""
+
+    model_types = ("qwen3_vl", "qwen3_vl_moe")
+    processor_classes = ("Qwen3VLProcessor",)
+    video_defaults = {
+        "image_mean": 0.5,
+        "image_std": 0.5,
+        "patch_size": 16,
+        "size": {"shortest_edge": 131072, "longest_edge": 786432},
+    }
+
+    do_sample_frames: bool = True
+    fps: Positive | None = 2
+    max_video_tokens: Count = 768
+
+    def targets(self, modality: str) -> Sequence[str]:
+        return (self.tags["video"], PADS["video"]) if modality == "video" else super().targets(modality)
+
+    def costliest(self, modality: str) -> Iterable[Media]:
+        if modality == "image":
+            return super().costliest(modality)
+        span = self.temporal_patch_size
+        most = (self.num_frames or self.max_frames) // span * span
+        counts = {most, *(span << n for n in range(16) if span << n < most)} - {0}
+        return [clip_of(*self._fullest(self._area(n) // n), n, self.fps or 2) for n in sorted(counts, reverse=True)]
+
+    def _sample(self, media: Media) -> list[int]:
+        total = len(media.times)
+        count = int(total / media.rate * self.fps) if self.fps else total
+        return spread(total, self.num_frames or min(max(count, self.min_frames), self.max_frames, total))
+
+    def _area(self, frames: int) -> int:
+        if not self.cap_pixels_per_frame:
+            return self.max_pixels
+        each = min(self.max_video_tokens * self.cell**2, self.max_pixels // frames)
+        return frames * max(each, int(self.min_pixels * 1.05))
+
+    def _video(self, media: Media, frames: Sequence[int]) -> Plan:
+        steps, span, width, height = self._steps(frames), self.temporal_patch_size, media.width, media.height
+        if self.do_resize and len(frames) < span:
+            raise InputError("invalid_source", f"a video needs at least {span} frames, and this has {len(frames)}")
+        if self.do_resize and (scale := max(self.cell / height, self.cell / width)) > 1:
+            width, height = int(width * scale), int(height * scale)
+        plan = self._plan(media, frames, *self._size(width, height, self._area(len(frames)), len(steps) * span))
+        block = START + plan.embed * (plan.tokens // len(steps)) + END
+        times = [(media.times[step[0]] + media.times[step[-1]]) / 2 for step in steps]
+        return plan._replace(text="".join(f"<{time:.1f} seconds>{block}" for time in times))
+
+    def _blocks(self, item: Placed) -> Iterator[Block]:
+        ((row, _, (_, rows, columns), _),) = super()._blocks(item)
+        return (Block(row, offset, (1, rows, columns)) for offset in item.positions[:: rows * columns].tolist())
