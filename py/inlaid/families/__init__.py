@@ -7,6 +7,7 @@ from inlaid.core.batch import Batch, Output, Pixels, Placed, Present, units
 from inlaid.core.errors import InputError
 from inlaid.core.family import Family, Filter
 from inlaid.core.folder import Folder
+from inlaid.core.host import Tiktoken
 from inlaid.core.plan import Media, Picture, Plan, Sheet
 from inlaid.core.settings import Count, Positive, Side, Whole
 
@@ -27,6 +28,7 @@ __all__ = [
     "Present",
     "Sheet",
     "Side",
+    "Tiktoken",
     "Whole",
     "register",
     "units",
@@ -34,6 +36,14 @@ __all__ = [
 
 # Each file, with the model types that lead to it. A file is imported only when a folder needs it.
 _BUILT_IN = {
+    "florence2": ("florence2",),
+    "gemma3": ("gemma3",),
+    "janus": ("janus", "multi_modality"),
+    "kimi": ("kimi_k25",),
+    "llava": ("llava", "llava_next"),
+    "llava_original": ("llava", "llava_llama", "llava_mistral"),
+    "paligemma": ("paligemma",),
+    "qwen": ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"),
     "smolvlm": ("idefics3", "smolvlm"),
 }
 
@@ -53,7 +63,8 @@ def choose(folder: Folder) -> type[Family]:
     for module, model_types in _BUILT_IN.items():
         if not folder.model_type or folder.model_type in model_types:
             import_module(f"{__name__}.{module}")
-    known = sorted(list(_registered.values())[::-1], key=lambda family: family.__module__.startswith(__name__))
+    newest_first = reversed(_registered.values())
+    known = sorted(newest_first, key=lambda family: family.__module__.startswith(__name__))
     for family in known:
         if family.recognises(folder):
             return family
@@ -61,5 +72,5 @@ def choose(folder: Folder) -> type[Family]:
     raise folder.error(
         "unknown_model",
         f"its type is {folder.model_type or folder.processor_class or 'not given'!r}, and the supported types are "
-        f"{', '.join(sorted(supported))}. One Python file adds a family: see docs/families.md",
+        f"{', '.join(sorted(supported))}. One Python file adds a family: see docs/adding-a-family.md",
     )

@@ -1,23 +1,28 @@
-"""SmolVLM and Idefics3: square tiles of the picture, then an overview of the whole."""
+"""SmolVLM and Idefics3: square tiles of the picture, then an overview of the whole. SmolVLM2 adds video."""
 
 import math
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal
+
+import numpy as np
 
 from inlaid.families import (
     Batch,
     Family,
     Filter,
+    Folder,
     Media,
     Output,
     Picture,
-    Pixels,
+    Placed,
     Plan,
+    Positive,
     Present,
     Side,
     register,
-    units,
 )
+from inlaid.families.steps import clip_of, padded
 
 IMAGE, FENCE, OVERVIEW = "<image>", "<fake_token_around_image>", "<global-img>"
 LARGEST_SIDE = 4096
@@ -25,8 +30,8 @@ LARGEST_SIDE = 4096
 
 @register
 class Idefics3(Family):
-    model_types = ("idefics3", "smolvlm")
-    processor_classes = ("Idefics3Processor", "SmolVLMProcessor")
+    model_types = ("idefics3",)
+    processor_classes = ("Idefics3Processor",)
     tags = {"image": IMAGE}
     markers = (FENCE, OVERVIEW, *(f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)))
     fixed = {**Family.fixed, "do_pad": True, "return_row_col_info": False}
@@ -67,12 +72,78 @@ class Idefics3(Family):
         return Plan(f"{text}{FENCE}{OVERVIEW}{features}{FENCE}", IMAGE, [*sheets, overview])
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
-        rows = batch.by_row("image")
-        if not any(rows):
-            return {}
-        frames, side = (len(rows), max(map(units, rows))), self.tile
-        pixels = Pixels(rows, (*frames, 3, side, side))
-        return {"pixel_values": pixels, "pixel_attention_mask": Present(pixels, (*frames, side, side))}
+        pixels = padded(self._groups(batch))
+        mask = Present(pixels, (*pixels.shape[:2], *pixels.shape[3:]))
+        return {"pixel_values": pixels, "pixel_attention_mask": mask}
+
+    def _groups(self, batch: Batch) -> Sequence[Sequence[Placed]]:
+        return batch.by_row(*self.tags)
+
+
+@register
+class SmolVLM(Idefics3):
+    """A video is a sentence about it, and then each frame's time and overview."""
+
+    model_types = ("smolvlm",)
+    processor_classes = ("SmolVLMProcessor",)
+    tags = {"image": IMAGE, "video": "<video>"}
+
+    do_sample_frames: bool = True
+    fps: Positive | None = None
+    num_frames: Side | None = None  # the most that sampling keeps
+
+    @classmethod
+    def read_video(cls, folder: Folder) -> Mapping[str, Any]:
+        own = {name: value for name, value in (folder.video or folder.image).items() if value is not None}
+        sampling = own.get("video_sampling") or {}
+        rates = {"fps": sampling.get("fps"), "num_frames": sampling.get("max_frames")} if sampling else {}
+        # transformers' chat call samples whenever it knows how, whatever the file says.
+        return {"size": sampling.get("video_size"), **own, **rates, "do_sample_frames": True}
+
+    def plan(self, media: Media) -> Plan:
+        if media.kind == "image":
+            return super().plan(media)
+        frames = self._sample(media)
+        length = timedelta(seconds=int(len(media.times) / media.rate))
+        count = _in_words(len(frames))
+        text = f"You are provided the following series of {count} frames from a {length} [H:MM:SS] video.\n"
+        size, sheets = _fit(media.picture, min(self.size["longest_edge"], LARGEST_SIDE)), []
+        for frame in frames:
+            minutes, seconds = divmod(int(media.times[frame]), 60)
+            text += f"\nFrame from {minutes:02d}:{seconds:02d}:{FENCE}{OVERVIEW}{IMAGE * self.image_seq_len}{FENCE}"
+            picture = media.frame(frame).resize(*size, self.resample)
+            sheets.append(picture.resize(self.tile, self.tile, self.resample).whole())
+        return Plan(text + "\n\n", IMAGE, sheets)
+
+    def costliest(self, modality: str) -> Iterable[Media]:
+        return [*super().costliest(modality), clip_of(self.tile, self.tile, self.num_frames or 4096, self.fps or 1)]
+
+    def _groups(self, batch: Batch) -> Sequence[Sequence[Placed]]:
+        """transformers gives each video a row, and cannot mix videos with pictures. The model reads either form."""
+        return super()._groups(batch) if batch.of("image") else [[video] for video in batch.of("video")]
+
+    def _sample(self, media: Media) -> list[int]:
+        total, duration = len(media.times), len(media.times) / media.rate
+        if not (self.do_sample_frames and (self.fps or self.num_frames)):
+            return list(range(total))
+        fps, most = self.fps or media.rate, self.num_frames or total
+        first, last = 0, total - 1
+        if duration - 2 > most * fps and int(media.rate) < min(int(total - media.rate), last):
+            first, last = int(media.rate), min(int(total - media.rate), last)  # a long clip loses a second at each end
+        points = np.linspace(first, last, max(min(round(fps * duration), most), 1))
+        return sorted({int(point) for point in points})
+
+
+def _in_words(number: int) -> str:
+    small = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+    tens = "twenty thirty forty fifty sixty seventy eighty ninety"
+    if number < 20:
+        return f"{small} seventeen eighteen nineteen".split()[number]
+    if number < 100:
+        return tens.split()[number // 10 - 2] + (f"-{_in_words(number % 10)}" if number % 10 else "")
+    unit, name = (100, "hundred") if number < 1000 else (1000, "thousand")
+    many, rest = divmod(number, unit)
+    return f"{_in_words(many)} {name}" + (f"{' and' if rest < 100 else ','} {_in_words(rest)}" if rest else "")
 
 
 def _fit(picture: Picture, edge: int) -> tuple[int, int]:
