@@ -1,6 +1,5 @@
 """One request's way to the model. Every route goes through it, so no route can forget that its caller is a stranger."""
 
-import secrets
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -27,13 +26,13 @@ class Caller:
     def options(self, body: Common, asked: dict[str, Any]) -> dict[str, Any]:
         """The core's options for a request: those that it `asked` for, within the server's rules."""
         check_name(body.model, self.settings)
-        options = {**asked, "trusted": False, "allowed_hosts": self.settings.media_hosts, "cancel": self.ticket.cancel}
+        options = {**asked, "trusted": False, "allowed_hosts": self.settings.media_hosts, "cancel": self.ticket}
         scope = cache_scope(self.key, body.cache_salt)
-        options["cache_salt"] = scope or secrets.token_hex()
+        options |= {"cache": False} if scope is None else {"cache_salt": scope}
         # Both are upper bounds, so a lower one still honours the request.
         if most := self.settings.max_image_tokens:
             options["max_image_tokens"] = min(most, asked.get("max_image_tokens", most))
-        if "max_length" in asked and (context := self.model.processor._core.context):
+        if "max_length" in asked and (context := self.model.processor.context):
             options["max_length"] = min(context, asked["max_length"])
         return options
 

@@ -26,7 +26,7 @@ async def list_models(request: Request) -> ModelList:
 async def retrieve_model(name: str, request: Request) -> ModelCard:
     shared = request.app.state
     check_name(name, shared.settings)
-    context = shared.model.processor._core.context
+    context = shared.model.processor.context
     return ModelCard(id=name, created=shared.started, max_model_len=context, device=shared.model.device)
 
 

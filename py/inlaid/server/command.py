@@ -63,7 +63,7 @@ def run(arguments: Namespace, load_model: Callable[..., "Model"]) -> None:
     _log.setLevel(logging.INFO)
 
     # Before the model loads: a taken port fails at once, and Vertex AI restarts a container that is slow to listen.
-    with _listen(arguments.host, arguments.port) as listener:
+    with listen(arguments.host, arguments.port) as listener:
         address, port = listener.getsockname()[:2]
         loopback = ipaddress.ip_address(address).is_loopback
         settings = read_settings(arguments, loopback)
@@ -101,7 +101,7 @@ def read_settings(arguments: Namespace, loopback: bool) -> Settings:
     )
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)

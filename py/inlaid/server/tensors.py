@@ -13,14 +13,12 @@ from inlaid.server.caller import Calling
 from inlaid.server.errors import dump
 from inlaid.server.schemas import FeaturesRequest, PictureOptions, PromptOptions, TensorsRequest
 
-router = APIRouter(tags=["Tensors"])
+_BYTES = "application/octet-stream"
+
+router = APIRouter(tags=["Tensors"], default_response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 
 
-class Safetensors(Response):
-    media_type = "application/octet-stream"
-
-
-@router.post("/v1/features", response_class=Safetensors)
+@router.post("/v1/features")
 async def create_features(body: FeaturesRequest, caller: Calling) -> Response:
     """The image encoder's output: a float32 (tokens, hidden) tensor for each picture, named "0", "1" and so on."""
     options = caller.options(body, body.of(PictureOptions))
@@ -29,10 +27,10 @@ async def create_features(body: FeaturesRequest, caller: Calling) -> Response:
         features = caller.model.encode(body.images, **options)
         return _file({str(number): rows for number, rows in enumerate(features)}, {"device": caller.model.device})
 
-    return Safetensors(await caller.ticket.run(encode))
+    return Response(await caller.ticket.run(encode), media_type=_BYTES)
 
 
-@router.post("/v1/tensors", response_class=Safetensors)
+@router.post("/v1/tensors")
 async def create_tensors(body: TensorsRequest, caller: Calling) -> Response:
     """The processor's tensors for a conversation. The metadata has `placeholders`, `hashes` and `dropped` as JSON."""
     options = caller.options(body, body.of(PromptOptions) | {"images": body.images, "pixels": body.pixels})
@@ -43,7 +41,7 @@ async def create_tensors(body: TensorsRequest, caller: Calling) -> Response:
         notes = {"placeholders": placeholders, "hashes": inputs.hashes, "dropped": inputs.dropped}
         return _file(inputs, {name: dump(note) for name, note in notes.items()})
 
-    return Safetensors(await caller.ticket.run(process))
+    return Response(await caller.ticket.run(process), media_type=_BYTES)
 
 
 def _plain(span: PlaceholderRange) -> dict[str, Any]:

@@ -1,18 +1,19 @@
 """Which requests are let in, and the threads that run them.
 
 A request holds a `Ticket` from before its body is read until its answer has been written, so the number of tickets
-bounds the memory that requests take. Each one that runs has a thread to itself: ONNX Runtime and the decoders release
-the GIL, so chats advance together and the event loop stays free. Everything else here happens on the event loop.
+bounds the memory that requests take. Each one that runs has a thread to itself, and the threads take turns, so chats
+advance together. Apart from the jobs and `is_set`, everything here happens on the event loop.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from threading import Event
 from typing import Any, TypeVar
 
+from inlaid.native.workers import LANES
 from inlaid.server.errors import Refusal
+from inlaid.server.turns import Turns
 
 _T = TypeVar("_T")
 
@@ -22,9 +23,8 @@ def shutting_down() -> Refusal:
 
 
 class Ticket:
-    def __init__(self, threads: ThreadPoolExecutor) -> None:
-        self.cancel = Event()  # which the core looks at between tiles and between tokens
-        self._threads = threads
+    def __init__(self, threads: ThreadPoolExecutor, turns: Turns) -> None:
+        self._threads, self._turns = threads, turns
         self._job: Future[Any] | None = None
         self._reason: Refusal | None = None
 
@@ -32,10 +32,14 @@ class Ticket:
     def running(self) -> bool:
         return self._job is not None and self._job.running()
 
+    def is_set(self) -> bool:
+        """A ticket is the core's `cancel` event. It is asked between tiles and tokens, where a job can also pause."""
+        self._turns.take(self)
+        return self._reason is not None
+
     def stop(self, reason: Refusal) -> None:
         """End the job, or take it out of the queue. Whoever waits for it gets `reason`."""
         self._reason = self._reason or reason
-        self.cancel.set()
         if self._job:
             self._job.cancel()
 
@@ -60,11 +64,17 @@ class Ticket:
     def _start(self, job: Callable[[], _T]) -> asyncio.Future[_T]:
         if self._reason:
             raise self._reason
-        self._job = self._threads.submit(job)
+        self._job = self._threads.submit(self._perform, job)
         running = asyncio.wrap_future(self._job)
         # asyncio logs an exception that nobody asked for, message and all.
         running.add_done_callback(lambda done: done.cancelled() or done.exception())
         return running
+
+    def _perform(self, job: Callable[[], _T]) -> _T:
+        try:
+            return job()
+        finally:
+            self._turns.leave(self)
 
     async def _outcome(self, running: asyncio.Future[_T]) -> _T:
         await asyncio.wait([running])
@@ -79,6 +89,7 @@ class Work:
         self.draining = False
         self._capacity = concurrency + queue
         self._threads = ThreadPoolExecutor(concurrency, "inlaid-request")
+        self._turns = Turns(LANES)
 
     @contextmanager
     def admit(self) -> Iterator[Ticket]:
@@ -86,7 +97,7 @@ class Work:
             raise shutting_down()
         if len(self.tickets) >= self._capacity:
             raise Refusal(429, "busy", f"the server has {self._capacity} requests already: try again shortly")
-        self.tickets.add(ticket := Ticket(self._threads))
+        self.tickets.add(ticket := Ticket(self._threads, self._turns))
         try:
             yield ticket
         finally:
