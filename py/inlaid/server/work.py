@@ -59,6 +59,8 @@ class Ticket:
         running.add_done_callback(lambda _: made.put_nowait(None))
         while boxed := await made.get():
             yield boxed[0]
+            if not made.empty():
+                await asyncio.sleep(0)  # A backlog would otherwise hold the loop, and hide a disconnect from it.
         await self._outcome(running)
 
     def _start(self, job: Callable[[], _T]) -> asyncio.Future[_T]:
