@@ -1,69 +1,117 @@
 /** Builds the npm package into `dist/`. Run it as `node build/package.mjs`. */
 
-import { execFileSync } from "node:child_process";
-import { copyFile, mkdir, readFile, stat, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import { copyFile, mkdir, mkdtemp, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { dirname, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
-import { gzipSync } from "node:zlib";
+import { promisify } from "node:util";
+import { gzip } from "node:zlib";
 import { build } from "esbuild";
+import { notices } from "./notices.mjs";
 import { buildRuntime, pyodideBundling } from "./runtime.mjs";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
-const [DIST, ASSETS] = [join(ROOT, "dist"), join(ROOT, "dist", "assets")];
+const [DIST, CACHE] = [join(ROOT, "dist"), join(ROOT, ".cache")];
 const ORT = join(ROOT, "node_modules", "onnxruntime-web", "dist");
-const NATIVE = ["onnxruntime-node", "sharp"];
 
-const common = { absWorkingDir: ROOT, bundle: true, format: "esm", target: "es2022", logLevel: "warning" };
+const common = {
+  absWorkingDir: ROOT,
+  bundle: true,
+  format: "esm",
+  target: "es2022",
+  logLevel: "warning",
+  metafile: true,
+  external: ["onnxruntime-node", "sharp", "inlaid", "@huggingface/transformers"],
+};
 
-function buildEntry(platform) {
-  const outfile = join(DIST, `${platform}.js`);
-  return build({ ...common, platform, entryPoints: ["js/index.ts"], outfile, external: NATIVE });
+function buildEntry(source, platform, outfile) {
+  return build({ ...common, platform, entryPoints: [source], outfile });
 }
 
-function buildWorker(platform, name) {
+function buildWorker(platform, outfile) {
   return build({
     ...common,
     ...pyodideBundling(platform),
     entryPoints: [`js/${platform}/worker.ts`],
-    outfile: join(ASSETS, name),
+    outfile,
     minify: true,
-    external: NATIVE,
+    banner: {
+      js: "/*! Inlaid, Apache-2.0. The licences of the code in this file are in the package's licenses.txt. */",
+    },
     // These builds of ONNX Runtime take their WebAssembly from the URLs that we give them.
     alias: {
-      "onnxruntime-web/wasm": join(ORT, "ort.wasm.min.mjs"),
-      "onnxruntime-web/webgpu": join(ORT, "ort.webgpu.min.mjs"),
+      "onnxruntime-web/wasm": join(ORT, platform === "node" ? "ort.node.min.mjs" : "ort.wasm.min.mjs"),
+      "onnxruntime-web/webgpu": join(ORT, platform === "node" ? "ort.node.min.mjs" : "ort.webgpu.min.mjs"),
     },
   });
 }
 
 /** The scripts end in `.js`, which every static host serves as JavaScript. */
-async function copyOnnxRuntime() {
-  await copyFile(join(ORT, "ort-wasm-simd-threaded.mjs"), join(ASSETS, "ort.js"));
-  await copyFile(join(ORT, "ort-wasm-simd-threaded.wasm"), join(ASSETS, "ort.wasm"));
-  await copyFile(join(ORT, "ort-wasm-simd-threaded.asyncify.mjs"), join(ASSETS, "ort-gpu.js"));
-  const [source, packed] = [join(ORT, "ort-wasm-simd-threaded.asyncify.wasm"), join(ASSETS, "ort-gpu.bin")];
-  const changed = (path) =>
-    stat(path).then(
-      ({ ctimeMs }) => ctimeMs,
-      () => 0,
-    );
-  if ((await changed(packed)) < (await changed(source))) await writeFile(packed, gzipSync(await readFile(source)));
+async function copyOnnxRuntime(assets) {
+  await copyFile(join(ORT, "ort-wasm-simd-threaded.mjs"), join(assets, "ort.js"));
+  await copyFile(join(ORT, "ort-wasm-simd-threaded.wasm"), join(assets, "ort.wasm"));
+  await copyFile(join(ORT, "ort-wasm-simd-threaded.asyncify.mjs"), join(assets, "ort-gpu.js"));
+  const { version } = JSON.parse(await readFile(join(ORT, "..", "package.json"), "utf8"));
+  const [kept, packed] = [join(CACHE, `ort-gpu-${version}.bin`), join(assets, "ort-gpu.bin")];
+  if (!existsSync(kept)) {
+    await writeFile(packed, await promisify(gzip)(await readFile(join(ORT, "ort-wasm-simd-threaded.asyncify.wasm"))));
+    await rename(packed, kept);
+  }
+  await copyFile(kept, packed);
 }
 
-function writeDeclarations() {
+async function writeDeclarations(folder) {
   const tsc = join(ROOT, "node_modules", "typescript", "bin", "tsc");
-  execFileSync(process.execPath, [tsc, "--project", "build/tsconfig.types.json"], { cwd: ROOT, stdio: "inherit" });
+  const options = ["--project", "build/tsconfig.types.json", "--outDir", folder];
+  await promisify(execFile)(process.execPath, [tsc, ...options], { cwd: ROOT });
+  for (const name of await filesIn(folder)) {
+    // Node's own resolution, which "nodenext" follows, needs each import's extension.
+    const text = await readFile(join(folder, name), "utf8");
+    await writeFile(join(folder, name), text.replace(/((?:from |import\()"\.[^"]*)"/g, '$1.js"'));
+  }
 }
 
-await mkdir(ASSETS, { recursive: true });
-await Promise.all([
-  buildRuntime(ASSETS),
-  copyOnnxRuntime(),
-  buildEntry("browser"),
-  buildEntry("node"),
-  buildWorker("browser", "worker.js"),
-  buildWorker("node", "node-worker.js"),
-]);
-// Vite 7's dev server would pre-bundle the entry and lose its assets. It leaves a `.jsx` file alone.
-await copyFile(join(DIST, "browser.js"), join(DIST, "browser.jsx"));
-writeDeclarations();
+async function filesIn(folder) {
+  const entries = await readdir(folder, { recursive: true, withFileTypes: true });
+  const files = entries.filter((entry) => entry.isFile());
+  return files.map(({ parentPath, path, name }) => relative(folder, join(parentPath ?? path, name)));
+}
+
+/** Files change one whole file at a time, and only if they differ, so `dist/` can be in use during a build. */
+async function publish(draft) {
+  const names = await filesIn(draft);
+  for (const name of names) {
+    const [from, to] = [join(draft, name), join(DIST, name)];
+    if (existsSync(to) && (await readFile(to)).equals(await readFile(from))) continue;
+    await mkdir(dirname(to), { recursive: true });
+    await rename(from, to);
+  }
+  for (const name of await filesIn(DIST)) if (!names.includes(name)) await rm(join(DIST, name), { force: true });
+}
+
+async function buildInto(draft) {
+  const assets = join(draft, "assets");
+  await mkdir(assets);
+  const bundles = await Promise.all([
+    buildEntry("js/index.ts", "browser", join(draft, "browser.js")),
+    buildEntry("js/index.ts", "node", join(draft, "node.js")),
+    buildEntry("js/transformers/index.ts", "neutral", join(draft, "transformers.js")),
+    buildWorker("browser", join(assets, "worker.js")),
+    buildWorker("node", join(assets, "node-worker.js")),
+  ]);
+  await Promise.all([buildRuntime(assets), copyOnnxRuntime(assets), writeDeclarations(join(draft, "types"))]);
+  // Vite 7's dev server would pre-bundle the entry and lose its assets. It leaves a `.jsx` file alone.
+  await copyFile(join(draft, "browser.js"), join(draft, "browser.jsx"));
+  const metafiles = bundles.map(({ metafile }) => metafile);
+  await writeFile(join(assets, "licenses.txt"), await notices(ROOT, metafiles));
+}
+
+await mkdir(CACHE, { recursive: true });
+const draft = await mkdtemp(join(CACHE, "package-"));
+try {
+  await buildInto(draft);
+  await publish(draft);
+} finally {
+  await rm(draft, { recursive: true, force: true });
+}

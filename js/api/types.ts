@@ -11,8 +11,11 @@ export interface RawPixels {
 /** A file: a URL, a path in Node, its bytes, a `Response`, or one of Node's file handles. */
 export type FileSource = string | URL | Blob | ArrayBuffer | Uint8Array | Response | { readFile(): Promise<unknown> };
 
+/** `ImageBitmapSource`, in a form that also compiles without the DOM's types. */
+type Drawable = typeof globalThis extends { createImageBitmap(image: infer T, ...rest: never[]): unknown } ? T : never;
+
 /** A picture: a file, anything that a canvas can draw, raw pixels, or a `(height, width, channels)` tensor. */
-export type ImageSource = FileSource | ImageBitmapSource | RawPixels | Tensor<"uint8">;
+export type ImageSource = FileSource | Drawable | RawPixels | Tensor<"uint8">;
 
 /** `"low"` holds a picture to 256 tokens, or to the model's minimum. */
 export type Detail = "auto" | "low" | "high" | "original";

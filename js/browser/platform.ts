@@ -21,9 +21,14 @@ export const platform: Platform = {
     const url = new URL("./assets/worker.js?no-inline", import.meta.url);
     let worker: Worker | undefined;
     try {
-      worker = new Worker(url, { type: "module", name: "inlaid" });
+      // A worker must come from the page's origin, but may import its code from the origin that serves the app's scripts.
+      const importer = new Blob([`import ${JSON.stringify(url)}`], { type: "text/javascript" });
+      worker = new Worker(url.origin === location.origin ? url : URL.createObjectURL(importer), {
+        type: "module",
+        name: "inlaid",
+      });
       worker.onmessage = ({ data }) => onMessage(data);
-      worker.onerror = ({ message }) => onDeath(message ?? `${url} could not be loaded`);
+      worker.onerror = ({ message }) => onDeath(message ? `${message} in ${url}` : `${url} could not be loaded`);
     } catch (error) {
       setTimeout(onDeath, 0, `${url} could not be started (${error})`);
     }

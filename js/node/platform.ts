@@ -1,13 +1,26 @@
 /** The main thread's side. The work is in a worker here too, because ONNX Runtime blocks the thread that runs it. */
 
-import { existsSync, openAsBlob } from "node:fs";
-import { sep } from "node:path";
+import { existsSync, openAsBlob, readFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, sep } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Worker } from "node:worker_threads";
 import type { Platform } from "../api/protocol";
 
 // Not a literal `new URL`, which a server's bundler would try to follow.
 const asset = (name: string) => new URL(`assets/${name}`, String(import.meta.url));
+
+/** The token that `hf auth login` stores. */
+function storedToken(): string | undefined {
+  const { HF_TOKEN_PATH, HF_HOME, XDG_CACHE_HOME } = process.env;
+  const path =
+    HF_TOKEN_PATH || join(HF_HOME || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "huggingface"), "token");
+  try {
+    return readFileSync(path, "utf8").trim() || undefined;
+  } catch {
+    return undefined;
+  }
+}
 
 export const platform: Platform = {
   base: () => pathToFileURL(process.cwd() + sep).href,
@@ -23,6 +36,8 @@ export const platform: Platform = {
   }),
 
   spawn(onMessage, onDeath) {
+    // ONNX Runtime would otherwise report its use to its makers. Only this thread can set what native code reads.
+    process.env.ORT_DISABLE_TELEMETRY ??= "1";
     // The program's own flags, such as --input-type or a loader, are not meant for the worker.
     const worker = new Worker(asset("node-worker.js"), { execArgv: [], name: "inlaid" });
     worker.on("message", onMessage);
@@ -47,7 +62,7 @@ export const platform: Platform = {
     return response.blob();
   },
 
-  environment: (name) => process.env[name] || undefined,
+  environment: (name) => process.env[name] || (name === "HF_TOKEN" ? storedToken() : undefined),
 
   async png(picture) {
     const {

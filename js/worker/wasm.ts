@@ -11,10 +11,11 @@ export function loadWasm(gpu: boolean, assets: Assets, asset: System["asset"], t
 
   async function read(url: string): Promise<ArrayBuffer> {
     const response = await asset(url);
+    if (!response.ok) throw new Error(`status ${response.status}`);
     // The GPU build is gzipped, to stay below the size that static hosts allow.
     const body = gpu ? response.body?.pipeThrough(new DecompressionStream("gzip")) : response.body;
     const data = await new Response(body).arrayBuffer();
-    if (new DataView(data).getUint32(0) !== 0x0061736d) throw new Error("it is not WebAssembly");
+    if (!isWhole(new Uint8Array(data))) throw new Error("it is not a whole WebAssembly module");
     return data;
   }
   const named = <T>(url: string, loading: Promise<T>) =>
@@ -39,4 +40,18 @@ export function loadWasm(gpu: boolean, assets: Assets, asset: System["asset"], t
   }
   if (!loaded.has(gpu)) loaded.set(gpu, load());
   return loaded.get(gpu) as Promise<Runtime>;
+}
+
+/** Whether the bytes start as a module does and end where a section does, which is far cheaper than compiling them. */
+function isWhole(bytes: Uint8Array): boolean {
+  let at = 8;
+  while (at < bytes.length) {
+    let size = 0;
+    for (let scale = 1, more = true; more; scale *= 128) {
+      const byte = bytes[++at] ?? 0;
+      [size, more] = [size + (byte & 127) * scale, byte > 127];
+    }
+    at += 1 + size;
+  }
+  return at === bytes.length && bytes.subarray(0, 4).join() === "0,97,115,109";
 }
