@@ -151,7 +151,10 @@ class Pictures(Protocol):
 
 class Tokenizers(Protocol):
     async def open_tokenizer(self, file: Ref, overrides: Mapping[str, Any], tiktoken: Tiktoken | None) -> Vocabulary:
-        """Load a `tokenizer.json` with `overrides` in place of its top-level sections, or a `tiktoken.model`."""
+        """Load a `tokenizer.json` with `overrides` in place of its top-level sections, or a `tiktoken.model`.
+
+        Overrides that have a "model" are a whole tokenizer, and `file` may then be any JSON object.
+        """
 
     async def reserve(self, tokenizer: Ref, ids: Sequence[int]) -> None:
         """Make `encode` treat the spelling of these added tokens, and of every special one, as ordinary text."""

@@ -40,9 +40,10 @@ class Lexicon:
             other = "tiktoken.model" if tiktoken else sentencepiece.FILE
             name = other if tiktoken or (await folder.has([other]))[0] else name
         (file,) = await folder.require([name])
-        if name == sentencepiece.FILE:
-            file, lead = await sentencepiece.convert(folder, file)
         sections = pipelines.overrides(folder.model_type, folder.tokenizer)
+        if name == sentencepiece.FILE:
+            sections, lead = await sentencepiece.convert(folder, file)
+            (file,) = await folder.require(["tokenizer_config.json"])
         try:
             vocabulary = await folder.host.open_tokenizer(
                 file["ref"], sections, tiktoken if name == "tiktoken.model" else None

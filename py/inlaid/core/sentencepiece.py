@@ -3,7 +3,6 @@
 Only Llama's kind is read: byte-pair encoding with byte fallback, and text left as it is but for its spaces.
 """
 
-import json
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,8 +16,8 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # kinds of piece
 _BPE = 2
 
 
-async def convert(folder: Folder, file: File) -> tuple[File, str]:
-    """The converted file, and what the caller must put before a prompt's first text."""
+async def convert(folder: Folder, file: File) -> tuple[dict[str, Any], str]:
+    """Every section of a `tokenizer.json`, and what the caller must put before a prompt's first text."""
     try:
         fields = list(_fields(await folder.host.read_file(file["ref"], file["size"])))
         pieces = [_piece(dict(_fields(value))) for number, value in fields if number == 1]
@@ -44,15 +43,14 @@ async def convert(folder: Folder, file: File) -> tuple[File, str]:
     bos = "<s>" if "<s>" in vocab and folder.tokenizer.get("add_bos_token") is not False else None
     unknown = next((text for text, _, kind in pieces if kind == _UNKNOWN), None)
     model = {"type": "BPE", "vocab": vocab, "merges": _merges(pieces), "unk_token": unknown, "byte_fallback": True}
-    data = json.dumps(_pipeline(model, added, bos, bool(legacy), bool(marks_start))).encode()
-    return await folder.host.open(data, len(data)), " " if marks_start and not legacy else ""
+    return _pipeline(model, added, bos, bool(legacy), bool(marks_start)), " " if marks_start and not legacy else ""
 
 
-def _merges(pieces: list[tuple[str, float, int]]) -> list[tuple[str, str]]:
+def _merges(pieces: list[tuple[str, float, int]]) -> list[list[str]]:
     """Every way to make a piece from two others, the best-scoring piece first."""
     scores = {text: score for text, score, kind in pieces if kind == _NORMAL}
     return [
-        (text[:cut], text[cut:])
+        [text[:cut], text[cut:]]
         for text in sorted(scores, key=lambda text: -scores[text])
         for cut in range(1, len(text))
         if text[:cut] in scores and text[cut:] in scores

@@ -78,7 +78,7 @@ class NativeHost(Graphs):
         frames.close()
 
     async def open_tokenizer(self, file: Path, overrides: Mapping[str, Any], tiktoken: Tiktoken | None) -> Vocabulary:
-        ref = Tokenizer(file.read_bytes(), overrides, tiktoken)
+        ref = Tokenizer(b'{"version": "1.0"}' if "model" in overrides else file.read_bytes(), overrides, tiktoken)
         return {"ref": ref, "size": ref.size, "added": ref.added, "prefix": ref.prefix, "suffix": ref.suffix}
 
     async def reserve(self, tokenizer: Tokenizer, ids: Sequence[int]) -> None:
