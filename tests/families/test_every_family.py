@@ -14,6 +14,7 @@ from support.families import (
     assert_matches,
     assert_same,
     build,
+    clip,
     conversation,
     image,
     noise,
@@ -245,3 +246,20 @@ def test_an_unknown_model_is_named_beside_the_known_ones(changed):
     with pytest.raises(InlaidError, match=r"'pixtral'.*florence2, gemma3, .*qwen3_vl") as caught:
         changed("llava", config={"model_type": "pixtral"})
     assert caught.value.code == "unknown_model"
+
+
+@stand_ins
+def test_embeddings_take_a_pictures_place(name, subject, processor, random):
+    pixels = noise(random, 90, 60)
+    drawn = processor([user(image(pixels), "Hi")], **subject.options)
+    rows = {"llava-original": 4, "llava-original-anyres": 14}.get(name) or features(drawn)[0]
+    part = {"type": "image_embeds", "image_embeds": np.ones((rows, 8), np.float32), "width": 90, "height": 60}
+    assert_same(processor([user(part, "Hi")], **subject.options), {k: v for k, v in drawn.items() if "pixel" not in k})
+
+
+@stand_ins
+def test_a_uuid_stands_for_an_item_already_seen(name, subject, processor, random):
+    parts = [image(picture(random)), *([clip(random)] if subject.video else [])]
+    first = processor([user(*(part | {"uuid": part["type"]} for part in parts), "Hi")], **subject.options)
+    bare = [{"type": part["type"], "uuid": part["type"]} for part in parts]
+    assert_same(processor([user(*bare, "Hi")], **subject.options), first)

@@ -28,8 +28,9 @@ class Gemma3(Resized):
 
     @classmethod
     def read(cls, folder: Folder) -> Mapping[str, Any]:
-        # Both files have this setting, and the processor's is the one that counts.
-        return {**super().read(folder), "image_seq_length": folder.processor.get("image_seq_length")}
+        # Both files have the length, and the processor's is the one that counts. transformers never crops the centre.
+        length = folder.processor.get("image_seq_length")
+        return {**super().read(folder), "image_seq_length": length, "do_center_crop": False}
 
     def plan(self, media: Media) -> Plan:
         return self._plan(media.picture, self._crops(media.picture, self.pan_and_scan_max_num_crops))

@@ -18,10 +18,10 @@ SYSTEM = (
 
 # The "deepseek" layout. Turns end with a blank line and the end token by turns, whoever speaks them.
 TEMPLATE = """\
-{%- set names = {'user': settings.role_names[0], 'assistant': settings.role_names[1]} -%}
+{%- set form = '<|%s|>' if settings.role_tokens else '%s' -%}
+{%- set names = {'user': form % 'User', 'assistant': form % 'Assistant'} -%}
 {%- set own = messages[0].role == 'system' -%}
-{%- set usual = settings.system_prompt if settings.generation_mode == 'text' else '' -%}
-{%- set system = messages[0].content | trim if own else usual -%}
+{%- set system = messages[0].content | trim if own else (usual if settings.generation_mode == 'text') -%}
 {%- filter trim -%}
   {{- system ~ '\\n\\n' if system -}}
   {%- for turn in (messages[1:] if own else messages) -%}
@@ -47,7 +47,6 @@ class Janus(Family):
         for names in (PRO_ROLES, EARLY_ROLES)
         for name, role in zip(names, ("user", "assistant"), strict=True)
     }
-    template = TEMPLATE
     after_tag = "\n"
     padding = "left"
     fixed = {**Family.fixed, "do_pad": True, "sft_format": "deepseek"} | {
@@ -62,8 +61,7 @@ class Janus(Family):
     min_size: Side = 14
     background_color: tuple[Byte, Byte, Byte] | None = None  # the mean colour, unless it is given
     num_image_tokens: Side = 576
-    system_prompt: str = SYSTEM
-    role_names: tuple[str, str] = PRO_ROLES  # what the roles "user" and "assistant" are written as
+    role_tokens: bool = True  # whether "user" and "assistant" are written as Janus-Pro's tokens, or as plain words
     generation_mode: Literal["text", "image"] = "text"
     guidance: bool = False  # whether each row is followed by its unconditional twin
 
@@ -71,7 +69,7 @@ class Janus(Family):
     def read(cls, folder: Folder) -> Mapping[str, Any]:
         listed = str([folder.tokenizer.get(f"{kind}_special_tokens") for kind in ("additional", "extra")])
         early = IMAGE in listed and PRO_ROLES[0] not in listed and folder.model_type != "janus"
-        return {**CLIP_COLOURS, "role_names": EARLY_ROLES if early else PRO_ROLES, **super().read(folder)}
+        return {**CLIP_COLOURS, "role_tokens": not early, **super().read(folder)}
 
     def updated(self, values: Mapping[str, Any], where: str = "") -> Self:
         changed = super().updated(values, where)
@@ -99,7 +97,7 @@ class Janus(Family):
 
     @property
     def stop(self) -> Sequence[str]:
-        return ("User:" if self.role_names == EARLY_ROLES else self.role_names[0], EOS)
+        return (PRO_ROLES[0] if self.role_tokens else "User:", EOS)
 
     def _guided(self, batch: Batch) -> Mapping[str, Output]:
         """Each row, then a copy in which every id but the first and the last is padding."""
@@ -118,6 +116,7 @@ class DeepSeekJanus(Janus):
     model_types = ("multi_modality",)
     processor_classes = ("VLChatProcessor",)
     frame = (BOS, "")
+    template = f"{{% set usual = {SYSTEM!r} %}}{TEMPLATE}"
 
     add_special_token: bool = False  # keeps the tag before the start marker, where it also counts as a place
 
@@ -145,13 +144,14 @@ class DeepSeekJanus(Janus):
 class TransformersJanus(Janus):
     model_types = ("janus",)
     processor_classes = ("JanusProcessor",)
+    template = "{% set usual = '' %}" + TEMPLATE
 
     use_default_system_prompt: bool = False
 
     @classmethod
     def read(cls, folder: Folder) -> Mapping[str, Any]:
         # transformers works the colour out from the mean, whatever the file says.
-        return {**super().read(folder), "background_color": None, "system_prompt": ""}
+        return {**super().read(folder), "background_color": None}
 
     def _scaled(self, side: int, longest: int) -> int:
         return round(side * (self.image_size / longest))

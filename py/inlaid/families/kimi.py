@@ -75,29 +75,39 @@ class Kimi(Family):
         return Plan(text, PAD, [sheet for chunk in chunks for sheet in chunk.sheets], {"grid_thws": grids})
 
     def detail_levels(self, media: Media) -> int:
-        return 0 if self.fixed_output_tokens else min(self.in_patch_limit, self._patches(media.width, media.height)) - 1
+        patches = int(self._patches(media.width, media.height))
+        return 0 if self.fixed_output_tokens else min(self.in_patch_limit, patches) - 1
 
     def plan_at(self, media: Media, level: int) -> Plan:
         return self._chunk(media, [0], level)
 
     def costliest(self, modality: str) -> Iterable[Media]:
-        """The limit counts whole patches only, so sides just short of one more patch get the most past it."""
-        limit = self.in_patch_limit_each_frame if modality == "video" else None
-        limit, patch, most = limit or self.in_patch_limit, self.patch_size, self.patch_limit_on_one_side
-        sizes = [
-            (min((columns + 1) * patch - 1, most * patch), min((rows + 1) * patch - 1, most * patch))
-            for rows in range(1, min(math.isqrt(limit) + 1, most) + 1)
-            for columns in (limit // rows, limit // rows + 1)
-        ]
-        width, height = max(sizes, key=lambda size: self._chunk(Media("image", *size), [0], limit).tokens)
+        """The limit counts whole patches only, so sides just short of one more patch get furthest past it."""
+        limit = (self.in_patch_limit_each_frame if modality == "video" else None) or self.in_patch_limit
+        patch, most = self.patch_size, min(self.patch_limit_on_one_side, 1024)
+        sides = np.append(most * patch, np.arange(1, 2 * most + 1) * patch - 1)
+        widths, heights = sides[:, None], sides[: most + 1]
+        columns, rows = (np.ceil(side / self.cell) for side in self._size(widths, heights, limit))
+        width, height = (int(sides[at]) for at in divmod(int((columns * rows).argmax()), len(heights)))
         return [clip_of(width, height, 4096, self.sample_fps) if modality == "video" else Media("image", width, height)]
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         items = batch.in_order(*self.tags)
         return {"pixel_values": stacked(items), "grid_thws": gathered(items, "grid_thws")}
 
-    def _patches(self, width: int, height: int) -> int:
-        return max(1, width // self.patch_size) * max(1, height // self.patch_size)
+    @property
+    def cell(self) -> int:
+        """The side of the square of pixels that one token stands for."""
+        return self.patch_size * self.merge_kernel_size
+
+    def _patches(self, width: Any, height: Any) -> Any:
+        return np.maximum(width // self.patch_size, 1) * np.maximum(height // self.patch_size, 1)
+
+    def _size(self, width: Any, height: Any, limit: int) -> list[Any]:
+        """The size before padding, for numbers or arrays of them. Nothing is enlarged."""
+        longest = self.patch_limit_on_one_side * self.patch_size
+        scale = np.minimum(np.sqrt(limit / self._patches(width, height)), longest / np.maximum(width, height))
+        return [np.clip(np.trunc(side * np.minimum(scale, 1)), 1, longest) for side in (width, height)]
 
     def _moving(self, media: Media, frames: Sequence[int]) -> Plan:
         limit = self.in_patch_limit_each_frame or self.in_patch_limit
@@ -107,10 +117,8 @@ class Kimi(Family):
 
     def _chunk(self, media: Media, frames: Sequence[int], limit: int) -> Plan:
         """The frames take their size from the first, and together cost the tokens of one."""
-        first, patch, cell = media.frame(frames[0]), self.patch_size, self.patch_size * self.merge_kernel_size
-        longest, patches = self.patch_limit_on_one_side * patch, self._patches(first.width, first.height)
-        scale = min(1.0, math.sqrt(limit / patches), longest / first.width, longest / first.height)
-        width, height = (min(max(int(side * scale), 1), longest) for side in (first.width, first.height))
+        first, patch, cell = media.frame(frames[0]), self.patch_size, self.cell
+        width, height = map(int, self._size(first.width, first.height, limit))
         columns, rows = math.ceil(width / cell), math.ceil(height / cell)
         resized = [media.frame(frame).resize(width, height, self.resample) for frame in frames]
         sheets = [picture.pad(columns * cell, rows * cell, centre=False).tiles(patch) for picture in resized]
