@@ -69,7 +69,8 @@ def create_app(folder: Path, server_url: str, server: "subprocess.Popen[bytes]")
     model = f"./models/{folder.name}/"
 
     async def settings(_: Request) -> JSONResponse:
-        return JSONResponse({"model": model, "server": server_url if server.returncode is None else None})
+        running = server.returncode is None
+        return JSONResponse({"model": model, "title": folder.name, "server": server_url if running else None})
 
     routes = [
         Route("/settings.json", settings),

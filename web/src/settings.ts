@@ -2,6 +2,8 @@
 export interface Settings {
   /** A hub id, or a folder's URL. */
   model: string;
+  /** What the page calls the model. */
+  title?: string;
   /** The address of an `inlaid serve`. */
   server?: string | null;
 }
@@ -9,7 +11,7 @@ export interface Settings {
 export async function readSettings(): Promise<Settings> {
   const response = await fetch("settings.json", { cache: "no-cache" });
   if (!response.ok) throw new Error(`the host answered ${response.status}`);
-  const { model, server } = await response.json();
+  const { model, title, server } = await response.json();
   if (typeof model !== "string" || !model) throw new Error("it names no model");
-  return { model, server: server && new URL(server, document.baseURI).href };
+  return { model, title, server: server && new URL(server, document.baseURI).href };
 }

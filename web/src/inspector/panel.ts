@@ -52,6 +52,7 @@ export class Inspector {
 
   #follow(): void {
     const { chat } = this;
+    clearTimeout(this.#timer);
     const subject = isInView() ? subjectOf(chat, this.#example) : undefined;
     if (!subject) return;
     const full = subject.kind === "example" || this.#fullDetail.checked;
@@ -63,18 +64,17 @@ export class Inspector {
 
     const wanted = { pictures: JSON.stringify([this.#model, budget, subject.pictureKey]), text: subject.textKey };
     const newPictures = wanted.pictures !== this.#shown.pictures;
-    // Inspecting shares the model's worker, and would slow an answer that is being written.
-    const writing = chat.turns.at(-1)?.answer.state === "writing";
-    if (!newPictures && (wanted.text === this.#shown.text || writing)) return;
-    this.#shown = wanted;
-    clearTimeout(this.#timer);
-    if (!newPictures) {
-      this.#timer = setTimeout(() => this.#inspect(subject, { maxImageTokens: budget }), TYPING_PAUSE_MS);
-      return;
+    const update = () => {
+      this.#shown = wanted;
+      const inspecting = this.#inspect(subject, { maxImageTokens: budget });
+      // Another model's files may be slow to come, and the chat should not wait for those.
+      chat.inspected = ours ? inspecting : Promise.resolve();
+    };
+    // New words can wait for a pause in the typing and in the model's work, which shares one worker with this.
+    if (newPictures) update();
+    else if (wanted.text !== this.#shown.text && !chat.working && byId("inspection").ariaBusy !== "true") {
+      this.#timer = setTimeout(update, TYPING_PAUSE_MS);
     }
-    const inspecting = this.#inspect(subject, { maxImageTokens: budget });
-    // Another model's files may be slow to come, and the chat should not wait for those.
-    chat.inspected = ours ? inspecting : Promise.resolve();
   }
 
   async #inspect(subject: Subject, options: ChatOptions): Promise<void> {
@@ -83,6 +83,7 @@ export class Inspector {
     const { signal } = this.#controller;
     const [view, problem] = [byId("inspection"), byId("inspector-problem")];
     view.ariaBusy = "true";
+    const contended = this.chat.working || this.chat.device.loading;
     try {
       const inspection = await this.chat.processors.use(this.#model, (processor) =>
         inspect(processor, subject, { ...options, truncation: true, signal }),
@@ -94,7 +95,7 @@ export class Inspector {
       view.replaceChildren(
         shown,
         tokensView(inspection),
-        inputTimings(inspection, () => this.#inspect(subject, { ...options, cache: false })),
+        inputTimings(inspection, contended, () => this.#inspect(subject, { ...options, cache: false })),
         this.#answerSlot,
         tensorsView(inspection),
       );
@@ -106,6 +107,7 @@ export class Inspector {
       [problem.hidden, problem.textContent] = [false, explain(error)];
     }
     view.ariaBusy = "false";
+    changed(); // the words may have moved on
   }
 
   #showReply(reply: Answer["reply"]): void {

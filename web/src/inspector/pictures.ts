@@ -3,9 +3,9 @@
 import type { InspectedItem, InspectedSheet, Inspection } from "inlaid";
 import { button, byId, h } from "../dom";
 import { counted } from "../format";
-import { bitmap } from "../painter";
+import { bitmaps } from "../painter";
 import type { Picture } from "../state/picture";
-import { tilesOver } from "./tiles";
+import { describeCut, tilesOver } from "./tiles";
 
 /** Starts on the latest picture. The others are painted when they are chosen. */
 export async function picturesView({ items }: Inspection, pictures: Picture[]): Promise<HTMLElement> {
@@ -30,7 +30,11 @@ async function itemView(item: InspectedItem, picture: Picture | undefined, index
     "figcaption",
     {},
     h("span", { class: "name" }, picture?.file.name),
-    h("span", { class: "fine" }, `${item.width}×${item.height} → ${counted(item.tokens, "token")}`),
+    h(
+      "span",
+      { class: "fine" },
+      `${item.width}×${item.height} → ${describeCut(item)}, ${counted(item.tokens, "token")}`,
+    ),
   );
   return h(
     "div",
@@ -42,16 +46,17 @@ async function itemView(item: InspectedItem, picture: Picture | undefined, index
 }
 
 async function sheetView({ pixels, width, height, rows, columns }: InspectedSheet): Promise<HTMLElement | undefined> {
-  const painted = pixels && (await bitmap(pixels));
+  const painted = pixels && (await bitmaps(pixels));
   if (!painted) return undefined;
-  const canvas = h("canvas", { width, height });
-  canvas.getContext("bitmaprenderer")?.transferFromImageBitmap(painted);
+  const [whole, thumbnail] = painted;
+  const canvas = h("canvas", { width: thumbnail.width, height: thumbnail.height });
+  canvas.getContext("bitmaprenderer")?.transferFromImageBitmap(thumbnail);
   const size = `${width}×${height}`;
-  const open = button({ "aria-label": `See ${size} at actual size` }, () => showCloseup(canvas), canvas);
+  const open = button({ "aria-label": `See ${size} at actual size` }, () => showCloseup(whole), canvas);
   return h("li", {}, open, h("span", { class: "fine" }, rows * columns > 1 ? `${size}, cut ${columns}×${rows}` : size));
 }
 
-function showCloseup(source: HTMLCanvasElement): void {
+function showCloseup(source: ImageBitmap): void {
   const canvas = byId<HTMLCanvasElement>("closeup-pixels");
   [canvas.width, canvas.height] = [source.width, source.height];
   canvas.getContext("2d")?.drawImage(source, 0, 0);

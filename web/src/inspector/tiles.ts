@@ -11,6 +11,10 @@ export function tileCount({ sheets }: InspectedItem): number {
   return sheets.reduce((sum, { rows, columns }) => sum + rows * columns, 0);
 }
 
+export function describeCut(item: InspectedItem): string {
+  return counted(tileCount(item), tileCount(item) <= MOST_NUMBERED ? "tile" : "cell");
+}
+
 export function tilesOver(item: InspectedItem, preview: string | undefined): SVGElement {
   const { width, height, sheets } = item;
   // Padding reaches outside the picture.
@@ -27,7 +31,7 @@ export function tilesOver(item: InspectedItem, preview: string | undefined): SVG
     first += sheet.rows * sheet.columns;
     return grid;
   });
-  const label = `The picture, cut into ${counted(tileCount(item), numbered ? "tile" : "cell")}`;
+  const label = `The picture, as ${describeCut(item)}`;
   return svg(
     "svg",
     { viewBox: `${left} ${top} ${across} ${down}`, role: "img", "aria-label": label },

@@ -17,12 +17,14 @@ const STAGES: Record<string, string> = {
   generate: "Write",
 };
 
-export function inputTimings({ timings, items }: Inspection, runUncached: () => void): HTMLElement {
+/** @param contended Whether the model was at work meanwhile, in the same worker. */
+export function inputTimings({ timings, items }: Inspection, contended: boolean, runUncached: () => void): HTMLElement {
   const hits = items.filter(({ cached }) => cached).length;
   return h(
     "div",
     {},
     table("Making the inputs", Object.entries(timings)),
+    contended && h("p", { class: "hits fine" }, "The model was busy meanwhile, so these include waiting for it."),
     h(
       "p",
       { class: "hits fine" },

@@ -22,6 +22,7 @@ export class Chat {
   mishap: unknown;
   /** Encoding waits for this. The inspector sets it, because a tile holds the worker for seconds. */
   inspected: Promise<unknown> = Promise.resolve();
+  readonly title: string;
   readonly device: Runner;
   readonly server: Runner | undefined;
   readonly processors: Processors;
@@ -30,7 +31,8 @@ export class Chat {
   readonly #preparing = new Map<Runner, Promise<void>>();
   readonly #prepared = new Set<Runner>();
 
-  constructor({ model, server }: Settings) {
+  constructor({ model, server, title }: Settings) {
+    this.title = title ?? "The model";
     this.runner = this.device = new Runner(model);
     this.server = server ? new Runner(model, server) : undefined;
     this.processors = new Processors(this.device);
@@ -50,6 +52,13 @@ export class Chat {
     return this.runner.model !== undefined && !this.#prepared.has(this.runner);
   }
 
+  /** Whether the model is encoding or answering on this device. */
+  get working(): boolean {
+    const encoding = [...this.encoding.jobs.values()].some(({ state }) => state === "encoding");
+    const answering = this.turns.some(({ answer }) => isRunning(answer) && (answer.progress || answer.text));
+    return this.runner === this.device && (encoding || answering);
+  }
+
   /** The pictures that earlier turns bring to the next prompt. */
   get earlierPictures(): Picture[] {
     return usable(this.turns).flatMap(({ pictures }) => pictures);
@@ -57,7 +66,9 @@ export class Chat {
 
   start(): void {
     onChange(() => this.#encodeAhead());
-    this.prepare().catch(() => {}); // the runner keeps its failure, for the page to show
+    // Someone who has asked to save data may have come only to look. Their first question starts the download.
+    if ((navigator as { connection?: { saveData?: boolean } }).connection?.saveData) this.detail.ready();
+    else this.prepare().catch(() => {}); // the runner keeps its failure, for the page to show
   }
 
   /** Loads the model in the chosen place, and finds how much detail suits it. */
@@ -138,7 +149,8 @@ export class Chat {
   }
 
   async #answer(turn: Turn, sampling: object): Promise<void> {
-    const [{ answer }, { runner }] = [turn, this];
+    const { answer } = turn;
+    const { runner } = this;
     changed();
     try {
       await this.prepare(runner);
@@ -187,7 +199,12 @@ export class Chat {
     const waitedFor = model.device === "wasm" && (this.busy || this.draft.pictures.length > 0);
     if (runner.pace === undefined && coarsest && !waitedFor) {
       await this.inspected;
-      await timedEncode(runner, BLANK, coarsest).catch(() => {}); // a question will meet the same failure
+      await timedEncode(runner, BLANK, coarsest).catch((error) => {
+        // The trial also shows whether a server answers. Any other failure will come again with a question.
+        if (codeOf(error) !== "server") return;
+        runner.fail(error);
+        throw error;
+      });
     }
     const answered = this.turns.some(({ pictures, answer }) => pictures.length > 0 && answer.text);
     if (runner === this.runner && !answered) this.detail.suggest(runner.pace);

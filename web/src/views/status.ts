@@ -17,23 +17,23 @@ export function showStatus(chat: Chat): void {
     const [state, text] = summary(chat);
     byId("status").dataset.state = state;
     setText(byId("status-text"), text);
-    setText(byId("promise"), promise(runner));
+    setText(byId("promise"), promise(chat));
     showDownload(runner);
     showFailure();
   });
 }
 
 function summary({ runner, measuring }: Chat): [state: string, text: string] {
-  if (runner.failure) return ["failed", "Not loaded"];
+  if (runner.failure) return ["failed", runner.server ? "No answer from the server" : "Not loaded"];
   if (runner.server) return ["ready", `Using ${new URL(runner.server).host}`];
-  if (!runner.model) return ["loading", "Loading"];
+  if (!runner.model) return runner.loading ? ["loading", "Loading"] : ["idle", "Loads when you ask"];
   return measuring ? ["loading", "Timing this device"] : ["ready", `Ready on ${deviceName(runner.model.device)}`];
 }
 
-function promise({ server }: Runner): string {
+function promise({ title, runner: { server } }: Chat): string {
   return server
     ? `Your pictures and messages go to the server at ${new URL(server).host}.`
-    : "The model runs in this tab, so your pictures stay on your device.";
+    : `${title} runs in this tab, so your pictures stay on your device.`;
 }
 
 function showDownload({ loading, downloads, server }: Runner): void {
@@ -54,15 +54,16 @@ function showDownload({ loading, downloads, server }: Runner): void {
 
 function failureView(chat: Chat): () => void {
   const text = h("p");
-  const again = button({}, () => chat.prepare().catch(() => {}), "Load again");
+  const again = button({}, () => chat.prepare().catch(() => {}), "Try again");
   const toServer = button({}, () => document.querySelector<HTMLElement>("[value=server]")?.click(), "Use the server");
   byId("failure").append(text, again, toServer);
   return () => {
     const { failure } = chat.runner;
     const error = chat.mishap ?? failure;
+    // An answer shows its own failure, and has its own way to try again.
     byId("failure").hidden = !error || error === chat.turns.at(-1)?.answer.error;
     again.hidden = !failure;
-    toServer.hidden = !failure || !chat.server;
+    toServer.hidden = !failure || !chat.server || chat.runner === chat.server;
     setText(text, error ? explain(error) : "");
   };
 }
