@@ -6,6 +6,7 @@ DEMO_MODEL := models/SmolVLM-256M-Instruct
 
 # onnxruntime-node would download CUDA libraries, which nothing here uses.
 export ONNXRUNTIME_NODE_INSTALL := skip
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: install build site demo lint test test-slow parity bench graphs gpu-check
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
+FUSED_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 FLOAT, DOUBLE, UINT8, FLOAT16 = 1, 11, 2, 10
 
 # Pillow's level is (2²¹ + Σ w·x) >> 22, which overflows float32's 24 bits. With w = high·2¹¹ + low·2¹¹ (low is a
@@ -137,9 +138,9 @@ SAME = "(uint8[?, ?, ?] lines) => (uint8[?, ?, ?] out) { out = Identity(lines) }
 
 def splice(kind: str) -> str:
     """Write rows of image features over token embeddings."""
-    return f"""({kind}[1, ?, ?] embeds, int64[?, 2] positions, {kind}[?, ?, ?] features, int64[?] rows)
+    return f"""({kind}[1, ?, ?] embeds, int64[?, 2] positions, {kind}[] features, int64[?] rows)
         => ({kind}[1, ?, ?] out) {{
-        flat = Flatten<axis = 2>(features)
+        flat = Flatten<axis = -1>(features)
         picked = Gather(flat, rows)
         out = ScatterND(embeds, positions, picked)
     }}"""
@@ -152,14 +153,22 @@ def trim(kind: str) -> str:
 
 
 def attend(kind: int) -> str:
-    """A transformer's commonest steps, to see whether a GPU gives the answer that numpy does."""
-    return f"""(float[?, ?] x, float[?, ?] y) => (float[?, ?] out) {{
-        a = Cast<to = {kind}>(x)
-        b = Cast<to = {kind}>(y)
-        scores = MatMul(a, b)
-        shares = Softmax(scores)
-        mixed = MatMul(shares, a)
-        out = Cast<to = {FLOAT}>(mixed)
+    """A decoder's and an image encoder's attention, with the fused operators that exported models use.
+
+    A GPU has several kernels for each, chosen by the lengths. Heads are 64 wide: four of queries, two of keys.
+    """
+    floats = ("x", "weights", "keys", "values", "cos", "sin")
+    casts = " ".join(f"{name}_cast = Cast<to = {kind}>({name})" for name in floats)
+    return f"""(float[1, ?, 64] x, float[64, 512] weights, float[1, 2, ?, 64] keys, float[1, 2, ?, 64] values,
+        float[?, 32] cos, float[?, 32] sin, int32[1] last, int32 total) => (float[1, ?, 512] out) {{
+        {casts}
+        packed = MatMul(x_cast, weights_cast)
+        causal, all_keys, all_values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+            (packed, "", "", keys_cast, values_cast, last, total, cos_cast, sin_cast)
+        left, right = Split<axis = 2, num_outputs = 2>(packed)
+        mutual = com.microsoft.MultiHeadAttention<num_heads = 4>(left, right, left)
+        both = Concat<axis = 2>(causal, mutual)
+        out = Cast<to = {FLOAT}>(both)
     }}"""
 
 
@@ -187,8 +196,9 @@ GRAPHS = {
 def write(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in GRAPHS.items():
-        model = onnx.parser.parse_model(f"{HEADER} {name} {text}")
-        onnx.checker.check_model(model, full_check=True)
+        header = FUSED_HEADER if "com.microsoft" in text else HEADER
+        model = onnx.parser.parse_model(f"{header} {name} {text}")
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
         (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
 
 

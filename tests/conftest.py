@@ -9,6 +9,7 @@ from support.checkpoints import tiny_smolvlm
 from support.real_model import exported_smolvlm
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also for the peers that tests run
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 

@@ -42,11 +42,16 @@ def _advance(task: int, answer: dict[str, Any]) -> Any:
     except Exception as error:
         message = {"error": _describe(error)}
     message["events"], events[:] = events.copy(), ()
-    if "service" not in message:
-        del _running[task], call
-        if "error" in message:
-            gc.collect()  # a traceback's cycles hold on to the host's tensors
-    return wire.pack(message)
+    if "error" in message:
+        gc.collect()  # a traceback's cycles hold on to the host's tensors
+    ended = "service" not in message
+    try:
+        packed = wire.pack(message)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:  # a family gave something that cannot cross
+        ended, packed = True, wire.pack({"error": _describe(error), "events": []})
+    if ended:
+        del _running[task]
+    return packed
 
 
 def _describe(error: Exception) -> dict[str, Any]:

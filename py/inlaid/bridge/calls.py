@@ -43,7 +43,7 @@ class _JavaScriptHost:
 async def run(call: dict[str, Any], emit: Emit) -> Any:
     method, number, arguments = call["method"], call["target"], call["arguments"]
     if method == "load":
-        _objects[number], description = await _load(*arguments, call["options"])
+        _objects[number], description = await _load(call["options"], *arguments)
         return description
     if method == "dispose":
         _objects.pop(number, None)
@@ -82,7 +82,7 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
     return _plain(result) if isinstance(result, Inputs) else result
 
 
-async def _load(kind: str, ref: Any, name: str, families: list[str], given: dict[str, Any]) -> tuple[Any, Any]:
+async def _load(given: dict[str, Any], kind: str, ref: Any, name: str, families: list[str]) -> tuple[Any, Any]:
     settings = Loading() if kind == "Processor" else Running()
     options = _snake(given, settings.names())
     if isinstance(options.get("limits"), dict):

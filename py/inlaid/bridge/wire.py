@@ -75,7 +75,7 @@ def pack(message: dict[str, Any]) -> Any:
                 buffers.append(memoryview(value.tobytes()))
         return sent[id(value)]
 
-    text = json.dumps(message, default=describe, check_circular=False)
+    text = json.dumps(message, default=describe, check_circular=False, allow_nan=False)
     message.clear()
     released, _released[:] = _released.copy(), ()
     return to_js([text, json.dumps(released), *buffers], create_pyproxies=False)

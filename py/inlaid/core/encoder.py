@@ -1,5 +1,6 @@
 """Runs the image encoder, and keeps its features so that no picture is encoded twice."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
@@ -47,7 +48,8 @@ class Encoder:
             except (InlaidError, HostFailure) as error:
                 if device is devices[-1] or getattr(error, "code", "runtime") not in ("runtime", "device_unavailable"):
                     raise
-                passed_over.append(f"{device['name']}: {error}")
+                reason = error.unexplained() if isinstance(error, HostFailure) else error
+                passed_over.append(f"{device['name']}: {reason}")
         loaded.dtypes, loaded.passed_over = dtypes, passed_over
         return loaded
 
@@ -66,17 +68,17 @@ class Encoder:
         (items,) = await self.processor.plan(call, [read_items("image", images, "images")], watch)
         results = []
         for tensors in await self.features(items, watch):
-            rows = [await self.host.read(Part(t, 0, (t.shape[0] * t.shape[1], t.shape[2]))) for t in tensors]
+            rows = [await self.host.read(Part(t, 0, (row_count(t), t.shape[-1]))) for t in tensors]
             results.append(finite(np.concatenate(rows, dtype=np.float32), "the image encoder"))
         return results
 
     async def features(self, items: Sequence[Item], watch: Watch) -> list[list[Tensor]]:
-        """Each item's features, as runs of (tiles, tokens, hidden) on the device."""
+        """Each item's features, on the device, a few tiles to a tensor."""
         cache = self.processor.cache
         found: dict[Hashable, list[Tensor]] = {}
         for item in items:
             if item.embeds is not None:
-                found[item.features_key] = [item.embeds[None]]
+                found[item.features_key] = [item.embeds]
             elif known := cache.get(("features", item.features_key)):
                 found[item.features_key], item.cached = known, True
         wanted = [item for item in items if item.features_key not in found]
@@ -92,7 +94,7 @@ class Encoder:
                 with watch.stage("encode"):
                     tensors.append(await self._run(item, range(first, min(first + step, item.plan.units))))
             done += item.plan.units
-            if (rows := sum(t.shape[0] * t.shape[1] for t in tensors)) != item.plan.tokens:
+            if (rows := sum(map(row_count, tensors))) != item.plan.tokens:
                 problem = f"the encoder gave {rows} features for {item.plan.tokens} places: check the size options"
                 raise InlaidError("model_format", f"{item.source.where}: {problem}")
             if item.scope is not None:
@@ -113,6 +115,10 @@ class Encoder:
             feeds[mask["name"]] = await self.host.allocate(mask["dtype"], (*lead, *size), ones)
         outputs = await self.host.run(self._graph["ref"], feeds)
         return outputs["image_features" if "image_features" in outputs else self._graph["outputs"][0]["name"]]
+
+
+def row_count(features: Tensor) -> int:
+    return math.prod(features.shape[:-1])
 
 
 def finite(values: Array, what: str) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from inlaid.core.batch import embedded_positions
 from inlaid.core.collate import Prepared
 from inlaid.core.decoder import Decoder, Features, Past
-from inlaid.core.encoder import Encoder, finite
+from inlaid.core.encoder import Encoder, finite, row_count
 from inlaid.core.errors import InputError
 from inlaid.core.host import Device, Graph
 from inlaid.core.options import Request, Running, Sampling
@@ -79,7 +79,7 @@ class Model(Encoder):
         new = [(item, own) for item, own in zip(prompt.items, positions, strict=True) if own[-1] >= known]
         features: list[Features] = []
         for (_, own), tensors in zip(new, await self.features([item for item, _ in new], watch), strict=True):
-            ends = np.cumsum([tensor.shape[0] * tensor.shape[1] for tensor in tensors])
+            ends = np.cumsum([row_count(tensor) for tensor in tensors])
             features += map(Features, tensors, np.split(own, ends[:-1]))
         with watch.stage("prefill"):
             past = await self.decoder.trim(past, known) if past and known > 0 else self.decoder.empty

@@ -40,7 +40,7 @@ class Running(Loading):
     """The same for `Encoder` and `Model`."""
 
     device: Literal["auto", "cpu", "cuda", "wasm", "webgpu"] = "auto"
-    dtype: str | Mapping[Literal["vision_encoder", "embed_tokens", "decoder_model_merged"], str] = {}
+    dtype: str | Mapping[Literal["vision_encoder", "embed_tokens", "decoder_model_merged"], str] = "auto"
     kv_cache_bytes: Whole | None = None
 
     def dtype_of(self, graph: Any) -> str:

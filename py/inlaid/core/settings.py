@@ -82,7 +82,9 @@ def _convert(value: Any, hint: Any) -> Any:
             return tuple(_convert(member, arguments[0]) for member in value)
     elif origin is Mapping:
         if isinstance(value, Mapping):
-            return {_convert(k, arguments[0]): _convert(v, arguments[1]) for k, v in value.items() if v is not None}
+            kept = {_convert(k, arguments[0]): _convert(v, arguments[1]) for k, v in value.items() if v is not None}
+            if kept or get_origin(arguments[0]) is not Literal:  # where keys are named, at least one is needed
+                return kept
     elif hint in (int, float):
         # JSON and JavaScript do not tell 2 from 2.0.
         number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

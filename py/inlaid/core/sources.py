@@ -100,6 +100,8 @@ class Opener:
         return InputError("limit", message, {"limit": limit, "allowed": allowed})
 
     async def _file(self, value: Any, source: Source, where: str) -> File:
+        if isinstance(value, int | float | list | dict):
+            raise HostFailure("type")
         if not isinstance(value, str):
             return await self.host.open(value, self.bytes_left)
         scheme = match[1].lower() if source.form != "path" and (match := _SCHEME.match(value)) else ""

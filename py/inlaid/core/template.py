@@ -71,7 +71,8 @@ class Template:
         if role not in self._takes_parts:
             shown = self._try(role, lambda text: [{"type": "text", "text": text}], arguments)
             fine = shown is not None and _PROBE in shown and f"'{_PROBE}'" not in shown
-            if not fine and _PROBE not in (self._try(role, str, arguments) or _PROBE):
+            plain = None if fine else self._try(role, str, arguments)
+            if plain is not None and _PROBE not in plain:
                 raise InputError("template", f"the model's chat template leaves out messages with the role {role!r}")
             self._takes_parts[role] = fine
         return self._takes_parts[role]

@@ -1,6 +1,7 @@
 """ONNX Runtime. Model graphs run through I/O binding on every device, so tensors stay where they were made."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
@@ -16,6 +17,9 @@ from inlaid.native import workers
 
 _TYPES = {"float": "float32", "double": "float64"}
 _CUDA = "CUDAExecutionProvider"
+
+if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+    ort.disable_telemetry_events()  # for a program that imported it before us
 
 
 class Value:

@@ -1,0 +1,154 @@
+"""A picture is what a person sees, in every runtime and by every route."""
+
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from inlaid import InputError
+from support.conversations import image, noise, png, refusal
+from support.pictures import IMAGES, cases, damaged_copies
+from support.site import Site
+
+CODES = {
+    "unknown": ("not_an_image", "not an image"),
+    "incomplete": ("incomplete_file", "the file is incomplete"),
+    "damaged": ("damaged_file", "damaged"),
+    "unsupported": ("unsupported_format", "convert it"),
+    "pixels": ("limit", "above the limit of 250,000,000"),
+}
+SHIPPED = [case for case in cases() if (IMAGES / case.name).is_file()]
+
+
+@pytest.fixture(scope="module")
+def site():
+    with Site({"Access-Control-Allow-Origin": "*"}) as started:
+        yield started
+
+
+def check(case, runtime, read):
+    if failure := case.failure_in(runtime.name):
+        code, words = CODES[failure] if case.data else ("empty_file", "the file is empty")
+        error = refusal(code, read)
+        assert words in error.message and "messages[0].content[0]" in error.message, case
+        assert failure != "unsupported" or case.format in error.message
+    else:
+        got = read()
+        assert got.shape == case.expected.shape, case
+        assert np.abs(got - case.expected).max() <= case.levels, case
+
+
+def test_every_kind_of_file(runtime, levels):
+    for case in cases():
+        check(case, runtime, lambda case=case: levels(image(case.data)))
+
+
+def test_every_route_that_all_runtimes_have(runtime, levels, site):
+    assert len(SHIPPED) >= 34
+    for case in SHIPPED:
+        path, encoded = IMAGES / case.name, base64.b64encode(case.data).decode()
+        parts = [
+            image(path),
+            {"type": "image", "url": site.mount(path)},
+            {"type": "image", "base64": encoded},
+            image(f"data:image/png;base64,{encoded}"),
+            {"type": "image_url", "image_url": {"url": f"data:application/octet-stream;base64,{encoded}"}},
+        ]
+        if runtime.name != "chromium":
+            parts += [image(str(path)), image(path.as_uri()), {"type": "image", "path": str(path)}]
+        for part in parts:
+            check(case, runtime, lambda part=part: levels(part))
+
+
+@pytest.mark.parametrize("runtime", ["python"], indirect=True)
+def test_open_files_and_pil_images(runtime, levels):
+    for case in SHIPPED:
+        with (IMAGES / case.name).open("rb") as file:
+            file.read(5)
+            for source in (file, file, io.BytesIO(case.data), bytearray(case.data), memoryview(case.data)):
+                check(case, runtime, lambda source=source: levels(image(source)))
+        if not case.failure:
+            lazy, loaded = Image.open(io.BytesIO(case.data)), Image.open(io.BytesIO(case.data))
+            loaded.load()
+            for source in (lazy, loaded):
+                check(case, runtime, lambda source=source: levels(image(source)))
+
+
+@pytest.fixture(scope="module")
+def made_in_javascript(javascript, recipe_folder):
+    """The levels of the picture that a JavaScript expression makes from `bytes`."""
+    from support.paths import ROOT
+
+    processor = javascript.processor(recipe_folder, families=[ROOT / "tests/support/recipe_family.py"])
+
+    def read(expression, data):
+        source = f"""async (processor, bytes) => {{
+            const image = await ({expression});
+            return (await processor.process([{{ role: "user", content: [{{ type: "image", image }}] }}])).tensors.levels_0;
+        }}"""
+        return javascript.run(source, processor, data).transpose(1, 2, 0).astype(int)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "expression", ["new Blob([bytes])", "new File([bytes], 'wrong.gif')", "bytes.buffer", "new Response(bytes)"]
+)
+def test_javascripts_files(javascript, made_in_javascript, expression):
+    for case in SHIPPED:
+        check(case, javascript, lambda case=case: made_in_javascript(expression, case.data))
+
+
+@pytest.mark.parametrize("javascript", ["node"], indirect=True)
+def test_nodes_file_handles_and_urls(made_in_javascript):
+    case = next(case for case in SHIPPED if case.name == "orientation-6.jpg")
+    handle = "import('node:fs/promises').then(async (fs) => globalThis.handle = await fs.open(bytes))"
+    assert np.array_equal(made_in_javascript(handle, IMAGES / case.name), case.expected)
+    assert np.array_equal(made_in_javascript("handle", None), case.expected)
+    assert np.array_equal(made_in_javascript("new URL(bytes)", (IMAGES / case.name).as_uri()), case.expected)
+
+
+CANVAS = """createImageBitmap(new Blob([bytes])).then((bitmap) => {
+    const canvas = Object.assign(%s, { width: bitmap.width, height: bitmap.height });
+    canvas.getContext("2d").drawImage(bitmap, 0, 0);
+    return %s;
+})"""
+
+
+@pytest.mark.parametrize("javascript", ["chromium"], indirect=True)
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "createImageBitmap(new Blob([bytes]))",
+        "URL.createObjectURL(new Blob([bytes]))",
+        "Object.assign(new Image(), { src: URL.createObjectURL(new Blob([bytes])) })",
+        CANVAS % ("document.createElement('canvas')", "canvas"),
+        CANVAS % ("new OffscreenCanvas(1, 1)", "canvas"),
+        CANVAS % ("new OffscreenCanvas(1, 1)", "canvas.getContext('2d').getImageData(0, 0, 31, 3)"),
+    ],
+)
+def test_a_pages_pictures(made_in_javascript, expression):
+    assert np.array_equal(made_in_javascript(expression, png(31, 3)), noise(31, 3))
+
+
+@pytest.mark.parametrize("height", [1, 3, 4])
+def test_an_arrays_layout_is_stated_and_never_guessed(levels, height):
+    pixels = noise(300, height)
+    assert np.array_equal(levels(image(pixels)), pixels)
+    assert np.array_equal(levels(image(pixels[::-1, ::2])), pixels[::-1, ::2])
+    assert np.array_equal(levels(image(pixels.transpose(2, 0, 1), layout="CHW")), pixels)
+    assert np.array_equal(levels(image(pixels[:, :, 0])), pixels[:, :, :1].repeat(3, axis=2))
+    assert "CHW" in refusal("invalid_source", levels, image(pixels.transpose(2, 0, 1))).message
+    assert "uint8" in refusal("invalid_source", levels, image(pixels.astype(np.float32))).message
+
+
+def test_a_damaged_file_gives_a_picture_or_an_input_error(levels):
+    outcomes = set()
+    for _, data in damaged_copies(250, seed=3):
+        try:
+            outcomes.add(levels(image(data), ["resize", 8, 8, 2]).shape)
+        except InputError as error:
+            outcomes.add(error.code)
+    assert {(8, 8, 3), "damaged_file"} <= outcomes

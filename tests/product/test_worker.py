@@ -1,0 +1,65 @@
+"""What happens around the worker: its death, its memory, and the thread that it leaves free."""
+
+import pytest
+
+from support import runtimes
+from support.conversations import png, user
+
+DIES = """async (url, messages) => {
+    const spawned = [];
+    %s
+    const model = await inlaid.Model.fromPretrained(url);
+    const pending = model.generate(messages, { maxNewTokens: 3000, minNewTokens: 3000, onProgress: () => kill(spawned[0]) });
+    const errors = [await pending.catch((error) => error), await model.encode([]).catch((error) => error)];
+    const again = await (await inlaid.Model.fromPretrained(url)).generate(messages, { maxNewTokens: 2 });
+    return [errors.map(({ code, message }) => [code, message]), again.tokenIds.length];
+}"""
+IN_NODE = """process.on("worker", (worker) => spawned.push(worker));
+    const kill = (worker) => worker.terminate();"""
+IN_A_PAGE = """globalThis.Worker = class extends Worker { constructor(...given) { super(...given); spawned.push(this); } };
+    const kill = (worker) => { worker.terminate(); worker.dispatchEvent(new ErrorEvent("error", { message: "lost" })); };"""
+
+
+@pytest.fixture(params=["node", "chromium"])
+def fresh(request):
+    started = runtimes.Node() if request.param == "node" else runtimes.Browser(request.getfixturevalue("browser"))
+    yield started
+    started.close()
+
+
+def test_when_the_worker_dies_calls_reject_and_a_new_load_works(fresh, tiny_folder):
+    errors, tokens = fresh.run(DIES % (IN_NODE if fresh.name == "node" else IN_A_PAGE), tiny_folder, [user("Hi")])
+    assert [code for code, _ in errors] == ["worker_died"] * 2
+    assert "worker stopped" in errors[0][1]
+    assert tokens == 2
+
+
+def test_a_load_can_be_cancelled_and_reports_its_progress(fresh, tiny_folder):
+    source = """async (url) => {
+        const [controller, stages] = [new AbortController(), new Set()];
+        const options = { signal: controller.signal, onProgress: () => controller.abort() };
+        const first = await inlaid.Model.fromPretrained(url, options).catch((error) => error.name);
+        await inlaid.Model.fromPretrained(url, { onProgress: ({ stage }) => stages.add(stage) });
+        return [first, [...stages]];
+    }"""
+    first, stages = fresh.run(source, tiny_folder)
+    assert first == "AbortError"
+    assert "start" in stages and ("download" in stages) == (fresh.name == "chromium")
+
+
+def test_results_are_plain_data_and_arguments_are_left_alone(javascript, tiny_folder):
+    source = """async (processor, messages) => {
+        const cyclic = { role: "user" };
+        cyclic.content = [cyclic];
+        const refusals = [[cyclic], [{ role: "user", content: [{ type: "image", image: new Map() }] }], [{ "\\0": "handle", of: 1 }]];
+        const codes = await Promise.all(refusals.map((given) => processor.process(given).catch((error) => error.name)));
+        const pending = processor.process(messages);
+        const [{ image }] = messages.pop().content;
+        const inputs = structuredClone(await pending);
+        return [codes, image.length, Object.keys(inputs.tensors).length];
+    }"""
+    assert javascript.run(source, javascript.processor(tiny_folder), [user(png())]) == [
+        ["InputError"] * 3,
+        len(png()),
+        4,
+    ]
