@@ -2,27 +2,11 @@
 
 import { sha256 } from "hash-wasm";
 import { serve } from "../worker/serve";
-import type { Device, System } from "../worker/system";
+import type { System } from "../worker/system";
 import { loadWasm } from "../worker/wasm";
 import { downloads } from "./downloads";
+import { avoidNarrowSubgroups, describeGpu } from "./gpu";
 import { fromBitmap, pictures } from "./pictures";
-
-interface Adapter {
-  features: Set<string>;
-  info: { isFallbackAdapter?: boolean };
-}
-
-async function webGpu(): Promise<Device> {
-  const { gpu } = navigator as { gpu?: { requestAdapter(options: object): Promise<Adapter | null> } };
-  const adapter = await gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
-  const problem = adapter ? null : gpu ? "the browser offers no adapter" : "the browser has no WebGPU";
-  return {
-    name: "webgpu",
-    half: !!adapter?.features.has("shader-f16"),
-    problem,
-    emulated: !!adapter?.info.isFallbackAdapter,
-  };
-}
 
 // Threads need shared memory. Past four, half of the logical cores are usually the slow or the shared ones.
 const cores = navigator.hardwareConcurrency;
@@ -54,7 +38,7 @@ const system: System = {
     return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
   },
 
-  devices: async () => [await webGpu(), { name: "wasm", half: false, problem: null, emulated: false }],
+  devices: async () => [await describeGpu(), { name: "wasm", half: false, problem: null, emulated: false }],
 
   async runtime(device, assets) {
     const gpu = device === "webgpu";
@@ -62,5 +46,6 @@ const system: System = {
   },
 };
 
+avoidNarrowSubgroups();
 const handle = serve(system);
 addEventListener("message", ({ data }) => handle(data));

@@ -1,12 +1,13 @@
 """Chooses a device and the weight files that suit it, and loads them."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.folder import Folder
-from inlaid.core.host import Device, Graph, Host, HostFailure, Part
+from inlaid.core.host import Array, Device, Graph, Host, HostFailure, Part
 from inlaid.core.options import Running
 from inlaid.core.raster import Rasters
 from inlaid.core.settings import refuse_unknown
@@ -22,6 +23,7 @@ SUFFIXES = {
     "bnb4": "_bnb4",
 }
 GPUS = ("cuda", "webgpu")
+CHECKED_LENGTHS = ((70, 0), (137, 70), (1, 207))  # new and cached tokens: a prompt, a later turn, one step of a reply
 
 
 def preferences(device: Device, own_export: bool) -> list[str]:
@@ -48,15 +50,31 @@ async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[st
 
 
 async def check_device(rasters: Rasters, device: Device, half: bool) -> None:
-    """Refuse a GPU that gets a known answer wrong, as some drivers do without a word."""
-    x = np.sin(np.arange(64 * 32, dtype=np.float32)).reshape(64, 32)
-    y = np.cos(np.arange(32 * 64, dtype=np.float32) * 0.7).reshape(32, 64)
-    shares = np.exp(x @ y)
-    graph = await rasters.graph("attend_float16" if half else "attend_float32", device["name"])
-    out = (await rasters.host.run(graph, {"x": x, "y": y}))["out"]
-    error = np.abs(await rasters.host.read(Part(out, 0, out.shape)) - shares / shares.sum(1, keepdims=True) @ x).max()
-    if not error < (0.02 if half else 0.002):
-        raise InlaidError("device_unavailable", f"it got a known answer wrong, by {error:.2g}")
+    """Refuse a GPU whose attention is not the CPU's. Some drivers get it wrong without a word, at some lengths only."""
+    host = rasters.host
+    trusted = await rasters.graph("attend_float32")
+    suspect = await rasters.graph("attend_float16" if half else "attend_float32", device["name"])
+    for new, past in CHECKED_LENGTHS:
+        angles = np.arange(past + new)[:, None] * 0.8 ** np.arange(32)
+        feeds = {
+            "x": _noise(1, new, 64),
+            "weights": _noise(64, 512) / 3,
+            "keys": _noise(1, 2, past, 64),
+            "values": _noise(1, 2, past, 64)[..., ::-1].copy(),
+            "cos": np.cos(angles).astype(np.float32),
+            "sin": np.sin(angles).astype(np.float32),
+            "last": np.array([past + new - 1], np.int32),
+            "total": np.array(past + new, np.int32),
+        }
+        outputs = [(await host.run(graph, feeds))["out"] for graph in (trusted, suspect)]
+        right, given = [await host.read(Part(out, 0, out.shape)) for out in outputs]
+        if not (error := np.abs(given - right).max()) < (0.1 if half else 0.02):
+            raise InlaidError("device_unavailable", f"it got a known answer wrong, by {error:.2g} over {new} tokens")
+
+
+def _noise(*shape: int) -> Array:
+    """Patternless values between -1 and 1."""
+    return np.sin(np.arange(math.prod(shape), dtype=np.float64) ** 2).astype(np.float32).reshape(shape)
 
 
 async def choose_weights(folder: Folder, names: Sequence[str], running: Running, device: Device) -> dict[str, str]:

@@ -1,0 +1,28 @@
+/** What the browser's WebGPU can do, and what ONNX Runtime is kept from using. */
+
+import type { Device } from "../worker/system";
+
+export async function describeGpu(): Promise<Device> {
+  const adapter = await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
+  return {
+    name: "webgpu",
+    half: !!adapter?.features.has("shader-f16"),
+    problem: adapter ? null : navigator.gpu ? "the browser offers no adapter" : "the browser has no WebGPU",
+    emulated: !!adapter?.info?.isFallbackAdapter,
+  };
+}
+
+/**
+ * ONNX Runtime's attention is wrong on an adapter with four lanes to a subgroup, and right without subgroups.
+ * It cannot run on a device that we open, so its own request is amended. Nothing else shares this worker.
+ */
+export function avoidNarrowSubgroups(): void {
+  const adapters = globalThis.GPUAdapter?.prototype;
+  if (!adapters) return;
+  const { requestDevice } = adapters;
+  adapters.requestDevice = function (request = {}) {
+    const narrow = (this.info?.subgroupMinSize ?? 0) < 8;
+    const features = [...(request.requiredFeatures ?? [])].filter((name) => !(narrow && name.includes("subgroup")));
+    return requestDevice.call(this, { ...request, requiredFeatures: features });
+  };
+}
