@@ -23,6 +23,12 @@ def app(tarball, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def transformers_app(tarball, tmp_path_factory):
+    tools = "vite@8", "webpack@5", "webpack-cli@6", locked("@huggingface/transformers")
+    return install(tmp_path_factory.mktemp("app"), tarball, *tools)
+
+
+@pytest.fixture(scope="session")
 def offline_browser(playwright):
     browser = launch(playwright)
     yield browser
@@ -36,7 +42,7 @@ def public(tiny_checkpoint, tmp_path_factory):
     export(tiny_checkpoint, folder / "model", dtypes=["fp32"], progress=False)
     # transformers.js reads the template from here, where published models also have it.
     path = folder / "model/tokenizer_config.json"
-    template = (folder / "model/chat_template.jinja").read_text()
+    template = json.loads((folder / "model/chat_template.json").read_text())["chat_template"]
     path.write_text(json.dumps(json.loads(path.read_text()) | {"chat_template": template}))
     (folder / "cup.png").write_bytes((PHOTOS / "coffee.png").read_bytes())
     return folder

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.consumers import FIVE_LINES, PAGE, STRICT, install, locked, printed, run, watched
+from support.consumers import FIVE_LINES, PAGE, STRICT, install, printed, run, watched
 from support.site import ISOLATED, Site
 
 slow = pytest.mark.slow
@@ -100,12 +100,6 @@ def test_five_lines_with_other_tools(offline_browser, tarball, tmp_path, public,
     for way in ways:
         write_project(app, public)
         assert way(offline_browser, app)["tokens"] == tokens
-
-
-@pytest.fixture(scope="module")
-def transformers_app(tarball, tmp_path_factory):
-    tools = "vite@8", "webpack@5", "webpack-cli@6", locked("@huggingface/transformers")
-    return install(tmp_path_factory.mktemp("app"), tarball, *tools)
 
 
 @slow

@@ -55,3 +55,19 @@ def test_every_package_that_the_source_bundles_has_its_notice(app):
     assert bundled <= set(notices)
     assert "Mozilla Public License" in notices["mediabunny"]
     assert all(len(notice) > 500 for notice in notices.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", ["nodenext", "preserve"])
+def test_the_types_of_the_drop_in_compile(transformers_app, module):
+    (transformers_app / "typed.ts").write_text("""
+        import { AutoProcessor, RawImage } from "inlaid/transformers";
+        const processor = await AutoProcessor.from_pretrained("owner/model", { inlaid: { cacheBytes: 0 } });
+        const { input_ids } = await processor("<image>", await RawImage.read("cup.jpg"));
+        export const texts: string[] = processor.batch_decode(input_ids);
+        // @ts-expect-error
+        await processor.inlaid?.count(3);
+    """)
+    # transformers.js's own declarations do not pass a check.
+    flags = "--strict", "--noEmit", "--skipLibCheck", "--target", "es2022", "--module", module
+    assert run(ROOT / "node_modules/.bin/tsc", *flags, "typed.ts", cwd=transformers_app).stdout == ""

@@ -116,3 +116,16 @@ def test_a_commonjs_script_can_import_it(app, public):
     source = f"""import("inlaid").then((inlaid) => inlaid.Processor.fromPretrained("{public / "model"}"))
         .then((processor) => processor.count([{{ role: "user", content: "Hi" }}])).then(console.log)"""
     assert int(run("node", "--input-type=commonjs", "--eval", source, cwd=app, NO_COLOR="1").stdout) > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_it_shares_onnxruntime_node_with_transformers_js(transformers_app, public, five_lines, tokens, ours_first):
+    """A process can hold only one version of the native library."""
+    theirs = f"""
+        const {{ AutoModelForImageTextToText, env }} = await import("inlaid/transformers");
+        env.allowRemoteModels = false;
+        await AutoModelForImageTextToText.from_pretrained("{public / "model"}");
+    """
+    done = node(transformers_app, five_lines + theirs if ours_first else theirs + five_lines)
+    assert json.loads(done.stdout) == {"tokens": tokens, "device": "cpu", "notes": []}
