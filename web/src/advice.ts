@@ -34,7 +34,7 @@ export function explain(error: unknown): string {
 }
 
 export function explainPicture(error: InputError): string {
-  return `${explain(error)} Remove it to send your message.`;
+  return `${sentence(withoutPosition(error.message))} Remove it, and try another picture.`;
 }
 
 /** Whether the request is at fault, so that repeating it cannot help. */

@@ -33,6 +33,7 @@ export class Inspector {
   constructor(private readonly chat: Chat) {
     this.#model = chat.device.name;
     this.#fullDetail.addEventListener("change", changed);
+    byId("to-other-model").addEventListener("click", () => byId("model-name").focus());
     byId("other-model").addEventListener("submit", (event) => {
       event.preventDefault();
       this.#model = byId<HTMLInputElement>("model-name").value.trim() || chat.device.name;

@@ -31,12 +31,20 @@ export function tilesOver(item: InspectedItem, preview: string | undefined): SVG
     first += sheet.rows * sheet.columns;
     return grid;
   });
+  const image = { href: preview, width, height, preserveAspectRatio: "none" };
   const label = `The picture, as ${describeCut(item)}`;
   return svg(
     "svg",
     { viewBox: `${left} ${top} ${across} ${down}`, role: "img", "aria-label": label },
     svg("rect", { class: "padding", x: left, y: top, width: across, height: down }),
-    preview && svg("image", { href: preview, width, height, preserveAspectRatio: "none" }),
+    svg(
+      "clipPath",
+      { id: "seen" },
+      ...sheets.map(({ box: [x, y, width, height] }) => svg("rect", { x, y, width, height })),
+    ),
+    // What a crop leaves out is faded.
+    preview && svg("image", { ...image, opacity: 0.25 }),
+    preview && svg("image", { ...image, "clip-path": "url(#seen)" }),
     ...grids,
   );
 }

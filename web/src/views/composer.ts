@@ -23,7 +23,8 @@ export function showComposer(chat: Chat): void {
     event.preventDefault();
     chat.send();
   });
-  stop.addEventListener("click", () => chat.stop());
+  // Stop takes the place of Send, so the second half of a double click would land on it.
+  stop.addEventListener("click", ({ detail: clicks }) => clicks < 2 && chat.stop());
   addEventListener("keydown", ({ key }) => {
     if (key === "Escape" && !document.querySelector("dialog[open], :popover-open")) chat.stop();
   });
@@ -31,11 +32,16 @@ export function showComposer(chat: Chat): void {
   onChange(() => {
     const losesFocus = document.activeElement === (chat.busy ? send : stop);
     if (question.value !== chat.draft.text) question.value = chat.draft.text;
-    question.placeholder = chat.turns.length > 0 ? "Ask a follow-up" : "Ask about a picture";
+    question.placeholder = invitation(chat);
     [send.hidden, send.disabled, stop.hidden] = [chat.busy, !chat.canSend, !chat.busy];
     showAttached(chat.draft.pictures);
     if (losesFocus) focusQuestion();
   });
+}
+
+function invitation({ turns, runner }: Chat): string {
+  if (turns.length === 0) return "Ask about a picture";
+  return runner.server ? "The whole chat goes to the server" : "Ask a follow-up";
 }
 
 /** Not on a touch screen, where the keyboard would cover the answer. */

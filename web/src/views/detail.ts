@@ -37,5 +37,5 @@ function warning({ turns, detail, earlierPictures, busy }: Chat): string {
   const used = turns.findLast(({ answer }) => answer.text)?.answer.budget;
   if (busy || used === undefined || used === detail.budget || earlierPictures.length === 0) return "";
   const pictures = counted(earlierPictures.length, "earlier picture");
-  return `Detail holds for the whole chat: your next message also encodes ${pictures} again. Slide back to avoid that.`;
+  return `At this detail, your next message also encodes ${pictures} again.`;
 }

@@ -43,10 +43,7 @@ function showDownload({ loading, downloads, server }: Runner): void {
   const downloading = files.some((file) => file.done !== file.total);
   const bar = byId<HTMLProgressElement>("loading-bar");
   byId("loading").hidden = !loading || Boolean(server);
-  setText(
-    byId("loading-text"),
-    downloading ? "Downloading the model, for this visit and the next" : "Starting the model",
-  );
+  setText(byId("loading-text"), downloading ? "Downloading the model" : "Starting the model");
   setText(byId("loading-amount"), downloading ? megabytes(done) + (sized ? ` of ${megabytes(total)}` : "") : "");
   if (downloading && sized) bar.value = done / total;
   else bar.removeAttribute("value");
