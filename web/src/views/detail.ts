@@ -29,7 +29,7 @@ function describeCost({ draft, detail, runner }: Chat, budget: number): string {
   const pictures = draft.pictures.filter(({ problem }) => !problem);
   const tokens = pictures.reduce((sum, picture) => sum + (detail.cost(picture) ?? budget), 0) || budget;
   const bound = pictures.length === 0 && detail.level > 0 ? "≤ " : "";
-  const time = runner.pace ? ` · ~${Math.max(Math.round(tokens * runner.pace), 1)} s` : "";
+  const time = runner.pace ? ` · ≈${Math.max(Math.round(tokens * runner.pace), 1)} s` : "";
   return bound + counted(tokens, "token") + time;
 }
 
