@@ -47,11 +47,19 @@ function buildWorker(platform, outfile) {
   });
 }
 
-/** The scripts end in `.js`, which every static host serves as JavaScript. */
+/** webpack's minifier cannot parse a `.js` asset with a top-level `await`, and the only one here is for Node. */
+async function copyForBrowsers(source, target) {
+  const [before, after, ...more] = (await readFile(source, "utf8")).split(/if\(isNode\)isPthread=\(await [^;]*;/);
+  if (after === undefined || more.length > 0) throw new Error(`${source} has changed: find its top-level await`);
+  await writeFile(target, before + after);
+}
+
+/** The browser's scripts end in `.js`, which every static host serves as JavaScript. */
 async function copyOnnxRuntime(assets) {
-  await copyFile(join(ORT, "ort-wasm-simd-threaded.mjs"), join(assets, "ort.js"));
+  await copyFile(join(ORT, "ort-wasm-simd-threaded.mjs"), join(assets, "node-ort.mjs"));
+  await copyForBrowsers(join(ORT, "ort-wasm-simd-threaded.mjs"), join(assets, "ort.js"));
   await copyFile(join(ORT, "ort-wasm-simd-threaded.wasm"), join(assets, "ort.wasm"));
-  await copyFile(join(ORT, "ort-wasm-simd-threaded.asyncify.mjs"), join(assets, "ort-gpu.js"));
+  await copyForBrowsers(join(ORT, "ort-wasm-simd-threaded.asyncify.mjs"), join(assets, "ort-gpu.js"));
   const { version } = JSON.parse(await readFile(join(ORT, "..", "package.json"), "utf8"));
   const [kept, packed] = [join(CACHE, `ort-gpu-${version}.bin`), join(assets, "ort-gpu.bin")];
   if (!existsSync(kept)) {

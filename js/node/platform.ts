@@ -6,6 +6,7 @@ import { join, sep } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Worker } from "node:worker_threads";
 import type { Platform } from "../api/protocol";
+import { close, createGate } from "./exit";
 
 // Not a literal `new URL`, which a server's bundler would try to follow.
 const asset = (name: string) => new URL(`assets/${name}`, String(import.meta.url));
@@ -29,7 +30,7 @@ export const platform: Platform = {
     interpreter: asset("python.wasm").href,
     libraries: asset("python-libraries.bin").href,
     core: asset("python-core.bin").href,
-    ortScript: asset("ort.js").href,
+    ortScript: asset("node-ort.mjs").href,
     ortWasm: asset("ort.wasm").href,
     gpuScript: asset("ort-gpu.js").href,
     gpuWasm: asset("ort-gpu.bin").href,
@@ -38,8 +39,12 @@ export const platform: Platform = {
   spawn(onMessage, onDeath) {
     // ONNX Runtime would otherwise report its use to its makers. Only this thread can set what native code reads.
     process.env.ORT_DISABLE_TELEMETRY ??= "1";
+    const gate = createGate();
+    const atExit = () => close(gate);
     // The program's own flags, such as --input-type or a loader, are not meant for the worker.
-    const worker = new Worker(asset("node-worker.js"), { execArgv: [], name: "inlaid" });
+    const worker = new Worker(asset("node-worker.js"), { execArgv: [], name: "inlaid", workerData: gate });
+    process.once("exit", atExit);
+    worker.on("exit", () => process.off("exit", atExit));
     worker.on("message", onMessage);
     worker.on("error", (error) => onDeath(error.message));
     worker.on("exit", (status) => onDeath(`it exited with status ${status}`));

@@ -4,16 +4,16 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { setImmediate } from "node:timers/promises";
-import { parentPort } from "node:worker_threads";
+import { parentPort, workerData } from "node:worker_threads";
 import { serve } from "../worker/serve";
 import type { Runtime, System } from "../worker/system";
 import { loadWasm } from "../worker/wasm";
 import { disk, downloads } from "./disk";
+import { loadThrough } from "./exit";
 import { pictures } from "./pictures";
 
 /** onnxruntime-node is optional, because its install can fail. This is the library, or why it is not there. */
-const native: Promise<Runtime | string> = import("onnxruntime-node").then(
-  (ort) => ort.default as Runtime,
+const native = loadThrough(workerData, async () => (await import("onnxruntime-node")).default as Runtime).catch(
   (error) => `onnxruntime-node could not be loaded (${error.code ?? error.message})`,
 );
 

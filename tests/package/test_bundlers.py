@@ -79,7 +79,8 @@ def hosted(browser, app, headers):
 
 
 @pytest.mark.parametrize(
-    "way", [vite_dev, vite_build, webpack_development_build, pytest.param(webpack_build, marks=slow)]
+    "way",
+    [vite_build, webpack_build, *(pytest.param(way, marks=slow) for way in (vite_dev, webpack_development_build))],
 )
 def test_five_lines(offline_browser, app, public, tokens, way):
     write_project(app, public)
@@ -103,7 +104,7 @@ def test_five_lines_with_other_tools(offline_browser, tarball, tmp_path, public,
 
 
 @slow
-@pytest.mark.parametrize("way", [vite_dev, vite_build, webpack_development_build])
+@pytest.mark.parametrize("way", [vite_dev, vite_build, webpack_development_build, webpack_build])
 def test_the_drop_in(offline_browser, transformers_app, public, way):
     write_project(transformers_app, public, DROP_IN)
     assert way(offline_browser, transformers_app) == {"exact": True, "theirs": True}

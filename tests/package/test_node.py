@@ -37,18 +37,30 @@ def test_an_uncaught_error_ends_the_script(app, five_lines):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("ending", "status"),
+    "ending",
     [
-        ("await model.dispose();", 0),
-        ("await Model.fromPretrained('./absent/').catch(() => {});", 0),
-        ("for await (const piece of model.stream([{ role: 'user', content }], { minNewTokens: 400 })) break;", 0),
-        ("model.generate([{ role: 'user', content }], { minNewTokens: 400 }); setTimeout(process.exit, 50, 3);", 3),
+        "await model.dispose();",
+        "await Model.fromPretrained('./absent/').catch(() => {});",
+        "for await (const piece of model.stream([{ role: 'user', content }], { minNewTokens: 400 })) break;",
     ],
-    ids=["disposed", "failed load", "abandoned stream", "exit while busy"],
+    ids=["disposed", "failed load", "abandoned stream"],
 )
-def test_other_endings_are_clean(app, five_lines, ending, status):
-    done = node(app, five_lines + ending, check=False)
-    assert (done.returncode, done.stderr) == (status, "")
+def test_other_endings_are_clean(app, five_lines, ending):
+    assert node(app, five_lines + ending).stderr == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", ["start", "pixels", "encode", "prefill"])
+def test_a_script_can_exit_while_the_real_model_is_working(app, public, real_model_folder, stage):
+    source = f"""
+        import {{ Model }} from "inlaid";
+        const onProgress = ({{ stage }}) => stage === "{stage}" && setTimeout(process.exit, 20, 3);
+        const model = await Model.fromPretrained("{real_model_folder}", {{ onProgress }});
+        const content = [{{ type: "image", image: "{public / "cup.png"}" }}, "Describe it at length."];
+        await model.generate([{{ role: "user", content }}], {{ onProgress, maxImageTokens: 64, minNewTokens: 200 }});
+    """
+    done = node(app, source, check=False)
+    assert (done.returncode, done.stderr) == (3, "")
 
 
 @pytest.mark.parametrize("entry", ["inlaid", "./node_modules/inlaid/dist/browser.js"])
@@ -91,7 +103,7 @@ def test_without_sharp_the_error_says_what_to_install(copied, five_lines):
     [
         "node-worker.js",
         "python.wasm",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("python-core.bin", "ort.js", "ort.wasm")),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("python-core.bin", "node-ort.mjs", "ort.wasm")),
     ],
 )
 def test_a_missing_asset_is_named(copied, five_lines, name):

@@ -32,7 +32,8 @@ CALL = """async (library, folder, given, pictures) => {
 
 @pytest.fixture(scope="module")
 def in_node(tmp_path_factory):
-    runtime = Node({"INLAID_CACHE": str(tmp_path_factory.mktemp("downloads"))}, (HERE / "drop-in-entry.mjs").as_uri())
+    environment = {"INLAID_CACHE": str(tmp_path_factory.mktemp("downloads"))}
+    runtime = Node(environment, (HERE / "drop-in-entry.mjs").as_uri())
     runtime.run("() => void Object.assign(inlaid.stock.env, { allowRemoteModels: false, useFSCache: false })")
     yield runtime
     runtime.close()
