@@ -55,7 +55,7 @@ def test_pictures_are_encoded_on_attach_at_the_chosen_detail(host, visit):
 def test_the_default_detail_follows_the_measured_pace(host, visit):
     visitor = visit(host().address).ready()
     assert len(visitor.calls("encode")) == 1
-    for seconds_per_token, tokens in [(0.5, "4 tokens · ≈2 s"), (0.1, "≤ 20 tokens · ~2 s")]:
+    for seconds_per_token, tokens in [(0.5, "4 tokens · ≈2 s"), (0.1, "≤ 20 tokens · ≈2 s")]:
         (key,) = visitor.page.evaluate("Object.keys(localStorage)")
         visitor.page.evaluate("([key, pace]) => localStorage.setItem(key, pace)", [key, seconds_per_token])
         visitor.page.reload()
