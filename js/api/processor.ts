@@ -62,6 +62,11 @@ export class Processor {
     return this.#remote.call("cacheSize", []);
   }
 
+  /** For finding leaks: the size of Python's heap, and how many tensors, files and graphs the shared worker holds. */
+  memory(): Promise<{ pythonHeap: number; held: number }> {
+    return this.#remote.call("memory", []);
+  }
+
   /** Frees its memory, and rejects its pending calls. */
   dispose(): Promise<void> {
     return this.#remote.dispose();

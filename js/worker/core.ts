@@ -9,6 +9,7 @@ type Step = (task: number, text: string, buffers: Uint8Array[]) => Parameters<ty
 export interface Bridge {
   start: Step;
   resume: Step;
+  heapBytes(): number;
 }
 
 export type Outcome = { value: unknown } | { error: Failure };

@@ -8,10 +8,12 @@ import { startPython } from "./python";
 import { Queues } from "./queue";
 import { services } from "./services";
 import type { System } from "./system";
-import { Held } from "./wire";
+import { Held, heldCount } from "./wire";
 
 /** These take turns on one model, so that a question finds the features of a picture that was still being encoded. */
 const IN_TURN = ["load", "encode", "generate", "dispose"];
+
+type Emscripten = { _module: { HEAP8: Int8Array } };
 
 const failure = (name: string, code: string, message: string): Outcome => ({ error: { name, code, message } });
 
@@ -22,8 +24,9 @@ export function serve(system: System): (message: ToWorker) => void {
   let setup: { assets: Assets; base: string; bridge: Promise<Bridge> };
 
   async function startBridge(assets: Assets): Promise<Bridge> {
-    const { start, resume } = (await startPython(assets, system.asset)).pyimport("inlaid.bridge");
-    return { start, resume };
+    const python = await startPython(assets, system.asset);
+    const { start, resume } = python.pyimport("inlaid.bridge");
+    return { start, resume, heapBytes: () => (python as unknown as Emscripten)._module.HEAP8.length };
   }
 
   async function run(task: number, call: Call, signal: AbortSignal): Promise<Outcome> {
@@ -43,6 +46,7 @@ export function serve(system: System): (message: ToWorker) => void {
       return failure("Fatal", "asset", (error as Error).message);
     }
     if (loading) watch.report({ stage: "start", done: 1, total: 1 });
+    if (call.method === "memory") return { value: { pythonHeap: bridge.heapBytes(), held: heldCount() } };
     const context = { services: services(system, setup.assets, setup.base, watch), signal, emit, pause: system.pause };
     // The bridge catches every Python exception, so anything thrown here has broken the interpreter itself.
     return runCall(bridge, task, call, context).catch((error) =>

@@ -28,6 +28,8 @@ export function view([tensor, start, dims]: Part): Tensor {
 const held = new Map<number, Held>();
 let count = 0;
 
+export const heldCount = () => held.size;
+
 export function pack(message: unknown): [string, Uint8Array[]] {
   const buffers: Uint8Array[] = [];
   const hold = (thing: Held) => held.set(++count, thing) && count;

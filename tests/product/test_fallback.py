@@ -81,7 +81,8 @@ def test_a_model_that_cannot_load_answers_from_the_server(javascript, broken_fol
 
 def test_a_page_that_cannot_start_its_worker_answers_from_the_server(page, tiny_folder, server, direct):
     source = """async (url, fallback, messages) => {
-        const [stream, pieces] = [(await inlaid.Model.fromPretrained(url, { fallback })).stream(messages, { maxNewTokens: 10 }), []];
+        const model = await inlaid.Model.fromPretrained(url, { fallback });
+        const [stream, pieces] = [model.stream(messages, { maxNewTokens: 10 }), []];
         for await (const piece of stream) pieces.push(piece);
         return [pieces.join(""), (await stream.reply).ranOn];
     }"""

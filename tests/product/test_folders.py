@@ -175,7 +175,7 @@ huggingface_hub.file_download.time.sleep = lambda seconds: None  # between its r
 for line in sys.stdin:
     name, options = json.loads(line)
     try:
-        print(json.dumps(inlaid.Model.from_pretrained(name, **options).processor.count([{"role": "user", "content": "x"}])))
+        print(inlaid.Model.from_pretrained(name, **options).processor.count([{"role": "user", "content": "x"}]))
     except inlaid.InlaidError as error:
         print(json.dumps([error.code, error.message]))
     sys.stdout.flush()

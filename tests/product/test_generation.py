@@ -142,7 +142,8 @@ def test_streaming_and_cancelling_in_javascript(javascript, tiny_folder, uncache
 
 
 def test_a_question_asked_during_encoding_does_not_encode_again(javascript, tiny_folder):
-    source = "async (model, picture, messages) => (await Promise.all([model.encode(picture), model.generate(messages, { maxNewTokens: 1 })]))[1]"
+    source = """async (model, picture, messages) =>
+        (await Promise.all([model.encode(picture), model.generate(messages, { maxNewTokens: 1 })]))[1]"""
     assert javascript.run(source, javascript.model(tiny_folder), RED, [user(RED)])["encodedTiles"] == 0
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from inlaid import InputError
 from support.conversations import image, noise, png, refusal
+from support.paths import ROOT
 from support.pictures import IMAGES, cases, damaged_copies
 from support.site import Site
 
@@ -79,14 +80,12 @@ def test_open_files_and_pil_images(runtime, levels):
 @pytest.fixture(scope="module")
 def made_in_javascript(javascript, recipe_folder):
     """The levels of the picture that a JavaScript expression makes from `bytes`."""
-    from support.paths import ROOT
-
     processor = javascript.processor(recipe_folder, families=[ROOT / "tests/support/recipe_family.py"])
 
     def read(expression, data):
         source = f"""async (processor, bytes) => {{
             const image = await ({expression});
-            return (await processor.process([{{ role: "user", content: [{{ type: "image", image }}] }}])).tensors.levels_0;
+            return (await processor.process([{{ role: "user", images: [image] }}])).tensors.levels_0;
         }}"""
         return javascript.run(source, processor, data).transpose(1, 2, 0).astype(int)
 

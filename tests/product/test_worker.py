@@ -9,15 +9,20 @@ DIES = """async (url, messages) => {
     const spawned = [];
     %s
     const model = await inlaid.Model.fromPretrained(url);
-    const pending = model.generate(messages, { maxNewTokens: 3000, minNewTokens: 3000, onProgress: () => kill(spawned[0]) });
+    const pending = model.generate(messages, { maxNewTokens: 3000, onProgress: () => kill(spawned[0]) });
     const errors = [await pending.catch((error) => error), await model.encode([]).catch((error) => error)];
     const again = await (await inlaid.Model.fromPretrained(url)).generate(messages, { maxNewTokens: 2 });
     return [errors.map(({ code, message }) => [code, message]), again.tokenIds.length];
 }"""
 IN_NODE = """process.on("worker", (worker) => spawned.push(worker));
     const kill = (worker) => worker.terminate();"""
-IN_A_PAGE = """globalThis.Worker = class extends Worker { constructor(...given) { super(...given); spawned.push(this); } };
-    const kill = (worker) => { worker.terminate(); worker.dispatchEvent(new ErrorEvent("error", { message: "lost" })); };"""
+IN_A_PAGE = """globalThis.Worker = class extends Worker {
+        constructor(...given) { super(...given); spawned.push(this); }
+    };
+    const kill = (worker) => {
+        worker.terminate();
+        worker.dispatchEvent(new ErrorEvent("error", { message: "lost" }));
+    };"""
 
 
 @pytest.fixture(params=["node", "chromium"])
@@ -47,12 +52,37 @@ def test_a_load_can_be_cancelled_and_reports_its_progress(fresh, tiny_folder):
     assert "start" in stages and ("download" in stages) == (fresh.name == "chromium")
 
 
+def test_the_worker_lets_go_of_everything_after_results_errors_and_cancellations(fresh, tiny_folder):
+    source = """async (url, good, bad) => {
+        const watcher = await inlaid.Processor.fromPretrained(url);
+        const held = async () => (await watcher.memory()).held;
+        const counts = [await held()];
+        const model = await inlaid.Model.fromPretrained(url, { cacheBytes: 0 });
+        for (let round = 0; round < 3; round++) {
+            await model.processor.process(good);
+            await model.generate(bad).catch(() => {});
+            for (const stage of ["pixels", "encode", "prefill"]) {
+                const controller = new AbortController();
+                const onProgress = (progress) => progress.stage === stage && controller.abort();
+                await model.generate(good, { signal: controller.signal, onProgress }).catch(() => {});
+            }
+            await model.generate(good, { maxNewTokens: 3 });
+            counts.push(await held());
+        }
+        await model.dispose();
+        return [...counts, await held()];
+    }"""
+    before, *during, after = fresh.run(source, tiny_folder, [user(png(), "Hi")], [user(png(), png()[:-40])])
+    assert after == before < during[0] == during[1] == during[2]
+
+
 def test_results_are_plain_data_and_arguments_are_left_alone(javascript, tiny_folder):
     source = """async (processor, messages) => {
         const cyclic = { role: "user" };
         cyclic.content = [cyclic];
-        const refusals = [[cyclic], [{ role: "user", content: [{ type: "image", image: new Map() }] }], [{ "\\0": "handle", of: 1 }]];
-        const codes = await Promise.all(refusals.map((given) => processor.process(given).catch((error) => error.name)));
+        const opaque = { role: "user", content: [{ type: "image", image: new Map() }] };
+        const refused = (message) => processor.process([message]).catch((error) => error.name);
+        const codes = await Promise.all([cyclic, opaque, { "\\0": "handle", of: 1 }].map(refused));
         const pending = processor.process(messages);
         const [{ image }] = messages.pop().content;
         const inputs = structuredClone(await pending);

@@ -1,0 +1,68 @@
+"""Runs sections of the benchmark, keeps their figures in `.cache/bench.json`, and prints the tables."""
+
+import argparse
+import json
+import os
+import random
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench import answering, enduring, processing, responsiveness, starting
+from bench.workloads import Workloads
+from support.paths import ROOT
+
+RESULTS = ROOT / ".cache/bench.json"
+SECTIONS = {
+    "files": processing.files,
+    "repeats": processing.repeats,
+    "answers": answering.answers,
+    "graphs": answering.graphs,
+    "python_start": starting.python_start,
+    "javascript_start": starting.javascript_start,
+    "main_thread": responsiveness.main_thread,
+    "long_runs": enduring.long_runs,
+    "large_photos": enduring.large_photos,
+}
+
+
+class Run:
+    def __init__(self, arguments, home):
+        self.seed, self.rounds, self.runtimes, self.home = arguments.seed, arguments.rounds, arguments.runtimes, home
+        self._families = arguments.families
+
+    @cached_property
+    def workloads(self):
+        return Workloads(self.seed, self.home)
+
+    def wants(self, family):
+        return not self._families or family in self._families
+
+    def show(self, title, figures):
+        each = (
+            f"{name}: {', '.join(f'{key} {value:.4g}' for key, value in own.items())}" for name, own in figures.items()
+        )
+        print(f"{title:<42}", " | ".join(each), flush=True)
+        return figures
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--runtimes", nargs="+", default=["Python", "Node", "Chromium"])
+    parser.add_argument("--families", nargs="+")
+    arguments = parser.parse_args()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also for the peers
+
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    with TemporaryDirectory() as home:
+        run = Run(arguments, Path(home))
+        for name in arguments.sections or SECTIONS:
+            results[name] = results.get(name, {}) | SECTIONS[name](run)
+            results.setdefault("seeds", {})[name] = arguments.seed
+            RESULTS.write_text(json.dumps(results, indent=1))
+
+
+main()

@@ -1,0 +1,148 @@
+"""Memory over many calls and for large photos, and how soon input past a limit is refused."""
+
+import random
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
+from time import perf_counter
+
+import psutil
+
+from bench.contenders import chromium, line_up
+from bench.workloads import family_folder
+from inlaid import InlaidError
+from inlaid.export import export
+from support import runtimes
+from support.checkpoints import tiny_smolvlm
+from support.conversations import assistant, png, user
+from support.paths import ROOT
+
+WARM_UP, CALLS = 600, 2000
+CANCEL = """(model, messages) => {
+    const controller = new AbortController();
+    const onProgress = ({ stage }) => stage === "prefill" && controller.abort();
+    return model.generate(messages, { signal: controller.signal, onProgress }).then(() => "done", (error) => error.name);
+}"""
+
+
+def _renderers():
+    family = psutil.Process().children(recursive=True)
+    return [child for child in family if "--type=renderer" in " ".join(child.cmdline())]
+
+
+def _resident(processes):
+    return sum(process.memory_info().rss for process in processes)
+
+
+@contextmanager
+def _started(name):
+    """A runtime, and the processes that hold its memory."""
+    with ExitStack() as stack:
+        if name == "Python":
+            yield runtimes.Python(), [psutil.Process()]
+        elif name == "Node":
+            node = stack.enter_context(closing(runtimes.Node()))
+            yield node, [psutil.Process(node.process.pid)]
+        else:
+            yield stack.enter_context(closing(stack.enter_context(chromium())())), _renderers()
+
+
+def _mixed_call(runtime, model, draw):
+    """A new picture of a new size each time. One call in twenty fails, and one is cancelled."""
+    picture = png(draw.randint(1, 300), draw.randint(1, 300), draw.getrandbits(30))
+    messages = [user(picture, "a" * draw.randrange(200))]
+    match draw.randrange(20):
+        case 0:
+            with suppress(InlaidError):
+                model.generate([user(picture, picture[:-40] if draw.random() < 0.5 else b"nothing")])
+        case 1 if runtime.name == "python":
+            with model.stream(messages):
+                pass
+        case 1:
+            runtime.run(CANCEL, model, messages)
+        case n if n < 8:
+            model.generate(messages, max_new_tokens=4)
+        case n if n < 11:
+            model.generate([user(png(), "Hi"), assistant("Yes"), *messages], max_new_tokens=4)
+        case n if n < 13:
+            model.encode([picture])
+        case n if n < 15:
+            model.processor.count(messages)
+        case _:
+            model.processor(messages, max_image_tokens=4)
+
+
+def long_runs(run):
+    """A tiny model with 4 MB caches, which fill during the warm-up. Each figure is the least over 200 calls."""
+    results = {}
+    folder = export(tiny_smolvlm(run.home / "tiny"), run.home / "tiny-onnx", progress=False)
+    for name in run.runtimes:
+        with _started(name) as (runtime, processes):
+            model, draw, samples = runtime.model(folder, cache_bytes=4 << 20), random.Random(run.seed), []
+            for number in range(WARM_UP + CALLS):
+                _mixed_call(runtime, model, draw)
+                if number % 20 == 0:
+                    inside = {} if name == "Python" else model.processor.memory()
+                    samples.append({"process": _resident(processes), **inside})
+            windows = {
+                "warm": samples[WARM_UP // 20 - 10 :][:10],
+                "middle": samples[(WARM_UP + CALLS // 2) // 20 - 10 :][:10],
+                "end": samples[-10:],
+            }
+            figures = {
+                when: {key: min(sample[key] for sample in own) for key in own[0]} for when, own in windows.items()
+            }
+            results[name] = run.show(f"long run, {name}", figures)
+    return results
+
+
+def _peak_during(processes, work):
+    before, over = _resident(processes), threading.Event()
+    peak = before
+
+    def watch():
+        nonlocal peak
+        while not over.wait(0.002):
+            peak = max(peak, _resident(processes))
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        work()
+    finally:
+        over.set()
+        thread.join()
+    return {"peak": peak, "added": peak - before}
+
+
+def large_photos(run):
+    results, folder = {}, family_folder("SmolVLM", run.home)
+    sizes = {"12 MP": (4032, 3024), "120 MP": (12650, 9490), "200 MP": (16320, 12240)}
+    photos = {name: [run.workloads.ask(run.workloads.photo(*size, exact=True))] for name, size in sizes.items()}
+    for runtime in run.runtimes:
+        figures = {}
+        for size, messages in photos.items():
+            with line_up(runtime, ()) as contenders:
+                ours = contenders["inlaid"]
+                ours("open", folder, "SmolVLM", False)
+                ours("process", run.workloads.cases["thumbnail"], {"max_image_tokens": 64})
+                process = getattr(getattr(ours, "runtime", ours), "process", None)
+                processes = [psutil.Process(process.pid)] if process else _renderers()
+                figures[size] = _peak_during(
+                    processes, lambda ours=ours, messages=messages: ours("process", messages, {})
+                )
+        with _started(runtime) as (started, processes):
+            figures["refusal"] = _refusal(started.processor(folder), processes)
+        results[runtime] = run.show(f"large photos, {runtime}", figures)
+    return results
+
+
+def _refusal(processor, processes):
+    """A header that declares 60000×60000 pixels."""
+    messages = [user((ROOT / "tests/data/images/refuse-60000x60000.png").read_bytes())]
+    processor.count([user(png())])
+
+    def refuse():
+        with suppress(InlaidError):
+            processor(messages)
+
+    start = perf_counter()
+    return _peak_during(processes, refuse) | {"seconds": perf_counter() - start}
