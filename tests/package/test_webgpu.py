@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from inlaid import InlaidError
+from inlaid import InlaidError, Model
 from inlaid.export import export
+from support.checkpoints import tiny_smolvlm
 from support.consumers import launch
 from support.paths import PHOTOS, ROOT
 from support.runtimes import Browser
@@ -168,3 +169,16 @@ def test_a_gpu_that_cannot_load_is_passed_over(gpu_browser, tiny_checkpoint, tin
         assert model.device == "wasm"
         assert fault in model.device_notes[0]
         assert model.generate(ask("Hi"), max_new_tokens=2).token_ids
+
+
+@slow
+def test_heads_of_a_real_size_give_the_tokens_of_the_cpu_after_a_long_prompt(gpu, tmp_path):
+    """ONNX Runtime picks its kernels by the size of a head, and the tiny model's are a quarter of the usual."""
+    checkpoint = tiny_smolvlm(tmp_path / "checkpoint", text_config={"hidden_size": 256, "head_dim": 64})
+    folder = export(checkpoint, tmp_path / "model", dtypes=["fp32"], progress=False)
+    ours, theirs = gpu.model(folder, device="webgpu"), Model.from_pretrained(folder, device="cpu")
+    for messages in (ask("What is this? " * 12), ask("What is this? " * 6 + "And what is that? " * 8)):
+        reply = ours.generate(messages, max_new_tokens=6, minNewTokens=6)
+        assert reply.token_ids == list(theirs.generate(messages, max_new_tokens=6, min_new_tokens=6).token_ids)
+        assert reply.prompt_tokens - reply.cached_tokens > 32
+    ours.dispose()

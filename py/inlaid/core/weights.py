@@ -68,7 +68,7 @@ async def check_device(rasters: Rasters, device: Device, half: bool) -> None:
         }
         outputs = [(await host.run(graph, feeds))["out"] for graph in (trusted, suspect)]
         right, given = [await host.read(Part(out, 0, out.shape)) for out in outputs]
-        if not (error := np.abs(given - right).max()) < (0.1 if half else 0.02):
+        if not (error := np.abs(given - right).max()) < (0.1 if half else 0.01):
             raise InlaidError("device_unavailable", f"it got a known answer wrong, by {error:.2g} over {new} tokens")
 
 
