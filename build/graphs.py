@@ -7,6 +7,7 @@ cache. `inlaid.core.raster` says what the indices mean.
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
@@ -14,23 +15,24 @@ HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 FUSED_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 FLOAT, DOUBLE, UINT8, FLOAT16 = 1, 11, 2, 10
 
-# Pillow's level is (2²¹ + Σ w·x) >> 22, which overflows float32's 24 bits. With w = high·2¹¹ + low·2¹¹ (low is a
-# fraction) both sums are exact in any order, and flooring the second loses nothing that the shift would keep.
+# Pillow's level is (2²¹ + Σ w·x) >> 22, which overflows float32's 24 bits. With w = (high + low)·2¹¹, where high is
+# whole and low is a fraction, both sums are exact in any order, and flooring the second loses nothing that the shift
+# would keep. `weight` has a block's high rows and then its low ones, so that one product makes both sums.
 # QuantizeLinear rounds ties to even where Pillow rounds up, so its scale is a hair under 2¹¹.
 SPLIT = f"""
     x = Cast<to = {FLOAT}>(window)
-    coarse = MatMul(high, x)
-    fine = MatMul(low, x)
+    both = MatMul(weight, x)
+    coarse, fine = Split<axis = -2, num_outputs = 2>(both)
     carry = Floor(fine)
     sum = Add(coarse, carry)
     scale = Constant<value = float {{{2048 - 2**-10}}}>()
     mixed = QuantizeLinear(sum, scale)
 """
-# Past a few hundred taps even the split sums overflow. float64 holds them whole: `high` has the weights over 2²².
+# Past a few hundred taps even the split sums overflow. float64 holds them whole: `weight` is then w / 2²².
 WIDE = f"""
     x = Cast<to = {DOUBLE}>(window)
-    weights = Cast<to = {DOUBLE}>(high)
-    sum = MatMul(weights, x)
+    exact = Cast<to = {DOUBLE}>(weight)
+    sum = MatMul(exact, x)
     single = Constant<value = double {{0.5}}>()
     rounded = Add(sum, single)
     black = Constant<value = double {{0}}>()
@@ -52,22 +54,36 @@ FLATTEN = f"""
 """
 
 
-def scan(inputs: str, scanned: dict[str, str], body: str, output: str = "uint8") -> str:
-    """A graph that runs `body` once for each row of the `scanned` inputs and stacks the 2-D `strip`s it makes."""
-    outer = ", ".join(f"{kind.replace('[', '[?, ').replace(', ]', ']')} {name}s" for name, kind in scanned.items())
-    inner = ", ".join(f"{kind.removesuffix('[]')} {name}" for name, kind in scanned.items())
-    return f"""(uint8[?, ?, ?] lines, {outer}{inputs}) => ({output}[?, ?, ?] out) {{
-        flat = Flatten<axis = 2>(lines)
-        out = Scan<num_scan_inputs = {len(scanned)}, body = step ({inner}) => ({output}[?, ?] strip) {{ {body} }}>
-            ({", ".join(f"{name}s" for name in scanned)})
-    }}"""
+class Scan(NamedTuple):
+    """Runs `body` once for each row of the `scanned` inputs, whose names are plural outside it, and stacks the 2-D
+    `strip`s that it makes. The body sees its bytes as the 2-D `flat`."""
+
+    scanned: dict[str, str]
+    body: str
+    inputs: str = ""
+    output: str = "uint8"
 
 
-def along(mix: str, inputs: str = "") -> str:
+def scans(*steps: Scan) -> str:
+    """A graph in which each scan reads what the one before it wrote, so that nothing between them leaves the runtime."""
+    inputs, nodes, source = "uint8[?, ?, ?] lines", "", "lines"
+    for number, (scanned, body, others, output) in enumerate(steps):
+        inputs += "".join(f", {kind.replace('[', '[?, ').replace(', ]', ']')} {name}s" for name, kind in scanned.items())
+        inputs += others
+        inner = ", ".join(f"{kind.removesuffix('[]')} {name}" for name, kind in scanned.items())
+        target = "out" if number == len(steps) - 1 else f"between_{number}"
+        nodes += f"""
+            flat_{number} = Flatten<axis = 2>({source})
+            {target} = Scan<num_scan_inputs = {len(scanned)}, body = step ({inner}) => ({output}[?, ?] strip) {{
+                {body.replace("(flat,", f"(flat_{number},")}
+            }}>({", ".join(f"{name}s" for name in scanned)})"""
+        source = target
+    return f"({inputs}) => ({steps[-1].output}[?, ?, ?] out) {{ {nodes} }}"
+
+
+def along(mix: str, inputs: str = "") -> Scan:
     """Mix the cells of each line: turn a strip on its side so that they become rows, mix those, and turn it back."""
-    return scan(
-        ", int64[2] cell_shape, int32[?, ?] columns, int64[3] window_shape, int64[2] mixed_shape, int64[1] width"
-        + inputs,
+    return Scan(
         {"row": "int32[?]"},
         f"""
         picked = Gather(flat, row)
@@ -81,28 +97,28 @@ def along(mix: str, inputs: str = "") -> str:
         kept = Slice(blocks, zero, width, zero)
         strip = Transpose(kept)
         """,
+        ", int64[2] cell_shape, int32[?, ?] columns, int64[3] window_shape, int64[2] mixed_shape, int64[1] width"
+        + inputs,
     )
 
 
-def across(mix: str, weights: tuple[str, ...]) -> str:
+def across(mix: str) -> Scan:
     """Mix whole lines, a block of output rows at a time."""
-    return scan(
-        "",
-        {"row": "int32[?, ?]"} | dict.fromkeys(weights, "float[?, ?]"),
+    return Scan(
+        {"tap": "int32[?, ?]", "tap_weight": "float[?, ?]"},
         f"""
-        gathered = Gather(flat, row)
+        gathered = Gather(flat, tap)
         window = Flatten<axis = 1>(gathered)
-        {mix}
+        {mix.replace("(weight", "(tap_weight")}
         strip = Identity(mixed)
         """,
     )
 
 
-def pack(output: str) -> str:
+def pack(output: str) -> Scan:
     """Cut patches out and normalise them, with the reference's float32 operations in the reference's order."""
     finish = f"Cast<to = {FLOAT16}>" if output == "float16" else "Identity"
-    return scan(
-        ", int32[?, 1] shifts, float divisor, float[?, ?] means, float[?, ?] deviations",
+    return Scan(
         {"row": "int32[?]", "channel": "int32[]"},
         f"""
         index = Add(shifts, row)
@@ -116,12 +132,12 @@ def pack(output: str) -> str:
         normal = Div(centred, deviation)
         strip = {finish}(normal)
         """,
+        ", int32[?, 1] shifts, float divisor, float[?, ?] means, float[?, ?] deviations",
         output,
     )
 
 
-TURN = scan(
-    "",
+TURN = Scan(
     {"start": "int64[1]", "stop": "int64[1]"},
     """
     one = Constant<value = int64[1] {1}>()
@@ -152,6 +168,11 @@ def trim(kind: str) -> str:
         <int64[1] zero = {{0}}, int64[1] axis = {{2}}> {{ out = Slice(past, zero, length, axis) }}"""
 
 
+def widen(kind: str) -> str:
+    """Copy a KV tensor into one with another number of positions."""
+    return f"({kind}[?, ?, ?, ?] past, int64[8] pads) => ({kind}[?, ?, ?, ?] out) {{ out = Pad(past, pads) }}"
+
+
 def attend(kind: int) -> str:
     """A decoder's and an image encoder's attention, with the fused operators that exported models use.
 
@@ -172,22 +193,24 @@ def attend(kind: int) -> str:
     }}"""
 
 
+WEIGHT = ", float[?, ?, ?] weight"
+ALONG = {"along": along(SPLIT, WEIGHT), "along_wide": along(WIDE, WEIGHT), "unpack": along(COPY)}
+ACROSS = {"across": across(SPLIT), "across_wide": across(WIDE)}
 GRAPHS = {
-    "along": along(SPLIT, ", float[?, ?, ?] high, float[?, ?, ?] low"),
-    "along_wide": along(WIDE, ", float[?, ?, ?] high"),
-    "across": across(SPLIT, ("high", "low")),
-    "across_wide": across(WIDE, ("high",)),
-    "unpack": along(COPY),
-    "flatten": along(FLATTEN, ", int32[?, 1] alpha"),
-    "turn": TURN,
+    **{name: scans(step) for name, step in (ALONG | ACROSS).items()},
+    **{f"{first}_{second}": scans(ALONG[first], ACROSS[second]) for first in ALONG for second in ACROSS},
+    "flatten": scans(along(FLATTEN, ", int32[?, 1] alpha")),
+    "turn": scans(TURN),
     "border": BORDER,
     "same": SAME,
-    "pack_float32": pack("float"),
-    "pack_float16": pack("float16"),
+    "pack_float32": scans(pack("float")),
+    "pack_float16": scans(pack("float16")),
     "splice_float32": splice("float"),
     "splice_float16": splice("float16"),
     "trim_float32": trim("float"),
     "trim_float16": trim("float16"),
+    "widen_float32": widen("float"),
+    "widen_float16": widen("float16"),
     "attend_float32": attend(FLOAT),
     "attend_float16": attend(FLOAT16),
 }
@@ -195,6 +218,8 @@ GRAPHS = {
 
 def write(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.glob("*.onnx"):
+        old.unlink()
     for name, text in GRAPHS.items():
         header = FUSED_HEADER if "com.microsoft" in text else HEADER
         model = onnx.parser.parse_model(f"{header} {name} {text}")

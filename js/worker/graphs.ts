@@ -4,6 +4,7 @@ import type * as Ort from "onnxruntime-common";
 import type { Assets } from "../api/protocol";
 import { ARRAYS, bytesOf, type DataType, elementCount, type Tensor, tensorOver } from "../api/tensor";
 import { HostFailure } from "./host";
+import { borrow, discard, giveBack } from "./pool";
 import { Queues } from "./queue";
 import type { Runtime, Stored, System } from "./system";
 import { Held, HeldTensor, type Part, view } from "./wire";
@@ -11,11 +12,12 @@ import { Held, HeldTensor, type Part, view } from "./wire";
 interface Graph {
   ort: Runtime;
   session: Ort.InferenceSession;
-  native: boolean;
 }
 
 type Feeds = Record<string, Tensor | Ort.Tensor>;
-type Job = [source: Part, steps: [Graph, Feeds][], target: Part];
+type Job = [source: Part, graph: Graph, feeds: Feeds, target: Part];
+
+const PAGE = 4096;
 
 /** The WebAssembly builds can do one thing at a time. */
 const turns = new Queues<Runtime>();
@@ -43,18 +45,15 @@ function ports(metadata: readonly Ort.InferenceSession.ValueMetadata[]) {
   }));
 }
 
-async function runJob([source, steps, target]: Job): Promise<void> {
-  let lines: Tensor | Ort.Tensor = view(source);
-  const out = view(target);
-  for (const [index, [{ ort, session, native }, feeds]] of steps.entries()) {
-    const inputs = forRuntime(ort, { ...feeds, lines });
-    if (native && index === steps.length - 1) {
-      await inTurn(ort, () => session.run(inputs, forRuntime(ort, { out })));
-      return;
-    }
-    lines = (await inTurn(ort, () => session.run(inputs))).out as Ort.Tensor;
-  }
-  bytesOf(out.data).set(bytesOf(lines.data as ArrayBufferView));
+async function runJob([source, { ort, session }, feeds, target]: Job): Promise<void> {
+  const { out } = await inTurn(ort, () => session.run(forRuntime(ort, { ...feeds, lines: view(source) })));
+  bytesOf(view(target).data).set(bytesOf(out?.data as ArrayBufferView));
+  discard([out?.data]);
+}
+
+function release(tensor: Ort.Tensor): void {
+  if (tensor.location === "cpu") discard([tensor.data]);
+  tensor.dispose();
 }
 
 export function graphServices(system: System, assets: Assets) {
@@ -74,27 +73,44 @@ export function graphServices(system: System, assets: Assets) {
       if (provider === "webgpu") options.preferredOutputLocation = "gpu-buffer";
       if (native) {
         options.extra = { session: { force_spinning_stop: "1" } }; // each session has threads of its own
-        if (small && device) options.intraOpNumThreads = 1;
+        if (small) options.intraOpNumThreads = 1;
       } else {
         const files = Object.entries(data).map(async ([path, file]) => ({ path, data: await bytes(file) }));
         options.externalData = await Promise.all(files);
       }
       const source = model instanceof Uint8Array ? model : (native && model.path) || (await bytes(model));
       const session = await inTurn(ort, () => ort.InferenceSession.create(source as string, options));
-      const ref = new Held<Graph>({ ort, session, native }, () => turns.run(ort, () => session.release()));
+      const ref = new Held<Graph>({ ort, session }, () => turns.run(ort, () => session.release()));
       return { ref, inputs: ports(session.inputMetadata), outputs: ports(session.outputMetadata) };
     },
 
-    async run({ ort, session }: Graph, feeds: Feeds) {
-      const outputs = await inTurn(ort, () => session.run(forRuntime(ort, feeds)));
-      const hold = (tensor: Ort.Tensor) => new HeldTensor(tensor as Tensor & Ort.Tensor, () => tensor.dispose());
-      return Object.fromEntries(Object.entries(outputs).map(([name, tensor]) => [name, hold(tensor)]));
+    async run({ ort, session }: Graph, feeds: Feeds, over: Record<string, string> = {}) {
+      const inputs = forRuntime(ort, feeds);
+      const places = Object.fromEntries(session.outputNames.map((name) => [name, inputs[over[name] ?? ""] ?? null]));
+      const outputs = Object.entries(await inTurn(ort, () => session.run(inputs, places)));
+      const hold = (tensor: Ort.Tensor) => new HeldTensor(tensor as Tensor & Ort.Tensor, () => release(tensor));
+      // onnxruntime-node writes where it is told to, and then returns a copy as well.
+      for (const [name, { data }] of outputs.filter(([name]) => over[name])) {
+        if ((data as Uint8Array).buffer !== (places[name]?.data as Uint8Array | undefined)?.buffer) discard([data]);
+      }
+      return Object.fromEntries(outputs.filter(([name]) => !over[name]).map(([name, tensor]) => [name, hold(tensor)]));
     },
 
-    allocate(type: DataType, dims: number[], ones: [number, number][] = []) {
+    async allocate(type: DataType, dims: number[], ones: [number, number][] = []) {
       const data = new ARRAYS[type](elementCount(dims));
+      // The system maps a page when it is first written, which is slow. The core allocates while a decoder runs on
+      // another thread, so do that now, with pauses in which the decoder can be given its next step.
+      for (let at = 0, bytes = bytesOf(data); at < bytes.length; at += PAGE) {
+        bytes[at] = 0;
+        if (at % (512 * PAGE) === 0 && at > 0) await system.pause();
+      }
       for (const [start, stop] of ones) data.fill((type === "int64" ? 1n : 1) as never, start, stop);
       return new HeldTensor({ type, dims, data } as Tensor);
+    },
+
+    scratch(type: DataType, dims: number[]) {
+      const memory = borrow(elementCount(dims) * ARRAYS[type].BYTES_PER_ELEMENT);
+      return new HeldTensor(tensorOver(type, dims, memory), () => giveBack(memory));
     },
 
     async compute(jobs: Job[]) {

@@ -16,7 +16,7 @@ def _square(side):
     return {"height": side, "width": side}
 
 
-_CLIP = {"size": {"shortest_edge": 336}, "crop_size": _square(336)}
+_CLIP = {"size": {"shortest_edge": 336}, "crop_size": _square(336), "do_center_crop": True}
 _PINPOINTS = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
 _AREAS = {"min_pixels": 3136, "max_pixels": 12845056}
 

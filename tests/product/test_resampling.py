@@ -48,8 +48,8 @@ def test_pixels_chosen_to_make_the_largest_sums(levels, source):
     """White wherever one output's low weights are positive, on both sides of the switch to float64."""
     weights = kernel(source, 40, 1, 0, 40)
     pixels = np.zeros((2, source, 3), np.uint8)
-    signs = weights.weights.get("low", weights.weights["high"])[4, 0]
-    pixels[0, weights.window[4, signs > 0]] = pixels[1, weights.window[4, signs < 0]] = 255
+    signs = weights.weights[2, -1]
+    pixels[0, weights.window[2, signs > 0]] = pixels[1, weights.window[2, signs < 0]] = 255
     assert np.array_equal(levels(image(pixels), ["resize", 40, 2, 1]), pillow(pixels, 40, 2, 1))
 
 

@@ -1,16 +1,17 @@
 """Pads rows into a batch, and fills in the tensors that the family describes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inlaid.core.batch import Batch, Pixels, Placed, Present, units
+from inlaid.core.batch import Batch, Output, Pixels, Placed, Present, units
 from inlaid.core.drawing import Drawing
 from inlaid.core.host import Part, Tensor
 from inlaid.core.items import Item
 from inlaid.core.layout import Prompt, Row
+from inlaid.core.watch import Watch
 from inlaid.prompt import PlaceholderRange
 
 
@@ -40,30 +41,50 @@ def pad(prompts: Sequence[Prepared], pad_id: int, left: bool) -> Batch:
     return Batch(ids, mask, placed, pad_id, answers)
 
 
-async def fill(
-    name: str, pixels: Pixels, items: Sequence[Item], drawing: Drawing, parts: list[dict[str, Any]]
-) -> Tensor:
-    """Make a pixel tensor, and note each item's share of it in `parts`."""
-    out = await drawing.host.allocate(pixels.dtype, pixels.shape)
-    share, jobs = math.prod(pixels.shape) // len(pixels.groups), []
+async def make_tensors(
+    outputs: Mapping[str, Output], items: Sequence[Item], drawing: Drawing, parts: list[dict[str, Any]], watch: Watch
+) -> dict[str, Tensor]:
+    """Draw the items, and make the tensors that `outputs` describe. `parts` gets each item's share of them."""
+    tensors: dict[str, Tensor] = {}
+
+    async def allocate() -> None:
+        with watch.stage("tensors"):
+            for name, output in outputs.items():
+                if isinstance(output, np.ndarray):
+                    tensors[name] = output
+                elif isinstance(output, Pixels) and all(output.shape):
+                    tensors[name] = await drawing.host.allocate(output.dtype, output.shape)
+                elif isinstance(output, Present) and all(output.shape):
+                    tensors[name] = await drawing.host.allocate("int64", output.shape, _ones(output))
+
+    await drawing.draw(items, watch, meanwhile=allocate)
+    with watch.stage("tensors"):
+        jobs = []
+        for name, output in outputs.items():
+            if isinstance(output, Pixels) and name in tensors:
+                for placed, part in _places(output, tensors[name]):
+                    jobs += await drawing.jobs(items[placed.number], part.tensor, part.start, range(placed.plan.units))
+                    parts[placed.number][name] = part
+        await drawing.host.compute(jobs)
+    return tensors
+
+
+def _places(pixels: Pixels, out: Tensor) -> Iterator[tuple[Placed, Part]]:
+    share = math.prod(pixels.shape) // len(pixels.groups)
+    tails = [pixels.shape[axis:] for axis in reversed(range(len(pixels.shape)))]
     for number, group in enumerate(pixels.groups):
         start = number * share
         for placed in group:
             if sheets := placed.plan.sheets:
-                jobs += await drawing.jobs(items[placed.number], out, start, range(placed.plan.units))
-                unit = next(
-                    n for n in range(len(pixels.shape), -1, -1) if math.prod(pixels.shape[n:]) >= sheets[0].unit_size
-                )
-                parts[placed.number][name] = Part(out, start, (placed.plan.units, *pixels.shape[unit:]))
+                size = sheets[0].unit_size
+                unit = next((tail for tail in tails if math.prod(tail) == size), (size,))
+                yield placed, Part(out, start, (placed.plan.units, *unit))
                 start += sum(sheet.units * sheet.unit_size for sheet in sheets)
-        assert start <= (number + 1) * share, f"the family's shape for {name} is too small for its plans"
-    await drawing.host.compute(jobs)
-    return out
+        assert start <= (number + 1) * share, f"the family's shape {pixels.shape} is too small for its plans"
 
 
-async def fill_mask(mask: Present, drawing: Drawing) -> Tensor:
+def _ones(mask: Present) -> list[tuple[int, int]]:
     groups = mask.pixels.groups
     share = math.prod(mask.shape) // len(groups)
     unit = share // max(map(units, groups))
-    ones = [(number * share, number * share + units(group) * unit) for number, group in enumerate(groups)]
-    return await drawing.host.allocate("int64", mask.shape, ones)
+    return [(number * share, number * share + units(group) * unit) for number, group in enumerate(groups)]

@@ -12,13 +12,15 @@ from inlaid.core.raster import Rasters
 
 _KNOWN = {"inputs_embeds", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep", "logits_to_keep"}
 _PAST = "past_key_values"
+SPARE_POSITIONS = 128
 
 
 class Past(NamedTuple):
-    """The KV cache after `length` tokens. A step makes a new one, so that any number of chats may share it."""
+    """The KV cache after `length` tokens. Any number of chats may share one that has no `room`."""
 
     length: int
     tensors: dict[str, Tensor]
+    room: int = 0  # the positions up to which one reply may write into these tensors, in place of copying them
 
 
 class Features(NamedTuple):
@@ -36,6 +38,8 @@ class Decoder:
         self._types = {name: port["dtype"] for name, port in ports.items() if not name.startswith(_PAST)}
         if "inputs_embeds" not in ports or set(self._types) - _KNOWN:
             raise folder.error("model_format", f"its decoder takes {sorted(self._types)}, which Inlaid cannot feed")
+        # Our own exports' attention can append in place, where the runtime can be handed the memory to write into.
+        self._in_place = bool(folder.manifest) and device in ("cpu", "cuda")
         self._ones = {name: [1] * len(port["shape"]) for name, port in ports.items()}
         self._pasts = {"present" + name.removeprefix(_PAST): name for name in ports if name.startswith(_PAST)}
 
@@ -57,6 +61,8 @@ class Decoder:
             if len(rows := np.flatnonzero((positions >= start) & (positions < stop)).astype(np.int64)):
                 embeds = await self._splice(embeds, positions[rows] - start, tensor, rows)
 
+        if self._in_place and stop > past.room:
+            past = await self._with_room(past, stop + SPARE_POSITIONS)
         feeds = {**past.tensors, "inputs_embeds": embeds}
         for name, dtype in self._types.items():
             if name == "attention_mask":
@@ -65,6 +71,8 @@ class Decoder:
                 feeds[name] = np.arange(start, stop, dtype=dtype)[None]
             elif name != "inputs_embeds":
                 feeds[name] = np.full(self._ones[name], start > 0 if name == "use_cache_branch" else 1, dtype)
+        if self._in_place:
+            return (await self.host.run(self._graph["ref"], feeds, self._pasts))["logits"], past._replace(length=stop)
         outputs = await self.host.run(self._graph["ref"], feeds)
         return outputs["logits"], Past(stop, {name: outputs[present] for present, name in self._pasts.items()})
 
@@ -73,13 +81,21 @@ class Decoder:
         return await self.host.read(Part(logits, math.prod(logits.shape) - size, (size,)))
 
     async def trim(self, past: Past, length: int) -> Past:
-        if length == past.length:
-            return past
-        tensors, feeds = {}, {"length": np.array([length], np.int64)}
+        """The start of a shared cache, for another reply to go on from."""
+        if self._in_place or length == past.length:
+            return Past(length, past.tensors)
+        return Past(length, await self._each("trim", past, length=np.array([length], np.int64)))
+
+    async def _with_room(self, past: Past, room: int) -> Past:
+        extra = room - next(iter(past.tensors.values())).shape[2]
+        return Past(past.length, await self._each("widen", past, pads=np.array([0] * 6 + [extra, 0], np.int64)), room)
+
+    async def _each(self, step: str, past: Past, **feeds: Array) -> dict[str, Tensor]:
+        tensors = {}
         for name, tensor in past.tensors.items():
-            graph = await self.rasters.graph(f"trim_{tensor.dtype}", self.device)
+            graph = await self.rasters.graph(f"{step}_{tensor.dtype}", self.device)
             tensors[name] = (await self.host.run(graph, {**feeds, "past": tensor}))["out"]
-        return Past(length, tensors)
+        return tensors
 
     async def _splice(self, embeds: Tensor, positions: Array, features: Tensor, rows: Array) -> Tensor:
         if str(features.dtype) != str(embeds.dtype):

@@ -108,7 +108,7 @@ class Encoder:
         port, sheet = self._ports["pixel_values"], item.plan.sheets[0]
         lead = (1, len(units)) if len(port["shape"]) == 5 else (len(units),)
         size = sheet.unit_height, sheet.unit_width
-        feeds = {"pixel_values": await self.host.allocate(port["dtype"], (*lead, 3, *size))}
+        feeds = {"pixel_values": await self.host.scratch(port["dtype"], (*lead, 3, *size))}
         await self.host.compute(await self.processor.drawing.jobs(item, feeds["pixel_values"], 0, units))
         if mask := self._ports.get("pixel_attention_mask"):
             ones = [(0, len(units) * size[0] * size[1])]

@@ -36,10 +36,11 @@ class Part(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Graphs run in turn. The first reads `source` as `lines`, each feeds the next, and the last fills `target`."""
+    """One run of a pixel graph, which reads `source` as its input `lines` and fills `target`."""
 
     source: Part
-    steps: list[tuple[Ref, dict[str, Array]]]
+    graph: Ref
+    feeds: dict[str, Array]
     target: Part
 
 
@@ -213,11 +214,17 @@ class Graphs(Protocol):
     async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
         """Load a graph and its external data files. With no device it is a pixel graph, for `compute`."""
 
-    async def run(self, graph: Ref, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Run a graph. Its outputs stay on its device."""
+    async def run(self, graph: Ref, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}) -> dict[str, Tensor]:
+        """Run a graph. Its outputs stay on its device.
+
+        On "cpu" and "cuda", `over` may name an input for an output to be written over. That output is not returned.
+        """
 
     async def allocate(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]] = ()) -> Tensor:
         """A tensor of zeros in main memory, with ones in the given half-open runs of elements."""
+
+    async def scratch(self, dtype: str, shape: Sequence[int]) -> Tensor:
+        """A tensor that jobs will fill and that no caller will see, so that its memory may have been used before."""
 
     async def compute(self, jobs: Sequence[Job]) -> None: ...
 

@@ -110,6 +110,10 @@ class Lexicon:
     def named_id(self, name: str) -> int | None:
         return self.control.get(self.named.get(name, ""))
 
+    @property
+    def pad_id(self) -> int:
+        return next((n for n in map(self.named_id, ("pad_token", "eos_token")) if n is not None), 0)
+
     async def encode(self, texts: Iterable[str], opening: bool, scope: str | None) -> dict[str, Array]:
         """Plain texts' ids. They are remembered, so that a conversation's history is not tokenized again."""
         found = {text: self.cache.get(("text", scope, opening, text)) for text in texts}

@@ -50,9 +50,9 @@ def pack(
     }
     shape = (len(shifts), rows.shape[1] * width)
     jobs = []
-    for a, b in shares(len(rows), len(units) * sheet.unit_size, lanes):
+    for a, b in shares(len(rows), 4 * len(units) * sheet.unit_size, lanes):
         first, stop = int(rows[a:b].min()), int(rows[a:b].max() + shifts[-1, 0]) + 1
         feeds = shared | {"rows": rows[a:b] - first, "channels": channels[a:b]}
         target = Part(out, start + a * shape[0] * shape[1], (b - a, *shape))
-        jobs.append(Job(Part(raster.data, first * width, (1, stop - first, width)), [(graph, feeds)], target))
+        jobs.append(Job(Part(raster.data, first * width, (1, stop - first, width)), graph, feeds, target))
     return jobs

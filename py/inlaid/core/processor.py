@@ -8,7 +8,6 @@ import numpy as np
 
 from inlaid import families
 from inlaid.core import collate
-from inlaid.core.batch import Pixels, Present
 from inlaid.core.cache import Cache
 from inlaid.core.call import Call
 from inlaid.core.chat import Conversation
@@ -148,26 +147,17 @@ class Processor:
 
     async def finish(self, call: Call, prompts: Sequence[Prepared], watch: Watch) -> Inputs:
         items = [item for prompt in prompts for item in prompt.items]
-        if call.request.pixels:
-            await self.drawing.draw(items, watch)
         inputs, parts = Inputs(), [dict(item.plan.fields) for item in items]
         with watch.stage("tensors"):
             side = self.folder.tokenizer.get("padding_side", call.family.usual_padding)
-            side = call.request.padding_side or call.family.padding or side
-            pad_id = self.lexicon.named_id("pad_token")
-            batch = collate.pad(
-                prompts, self.lexicon.named_id("eos_token") or 0 if pad_id is None else pad_id, side == "left"
-            )
+            left = (call.request.padding_side or call.family.padding or side) == "left"
+            batch = collate.pad(prompts, self.lexicon.pad_id, left)
             outputs = {"input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
-            for name, output in {**outputs, **call.family.tensors(batch)}.items():
-                if isinstance(output, np.ndarray):
-                    inputs.tensors[name] = output
-                elif output is None or not (call.request.pixels and all(output.shape)):
-                    continue
-                elif isinstance(output, Pixels):
-                    inputs.tensors[name] = await collate.fill(name, output, items, self.drawing, parts)
-                elif isinstance(output, Present):
-                    inputs.tensors[name] = await collate.fill_mask(output, self.drawing)
+            described = {**outputs, **call.family.tensors(batch)}
+        if call.request.pixels:
+            inputs.tensors = await collate.make_tensors(described, items, self.drawing, parts, watch)
+        else:
+            inputs.tensors = {name: output for name, output in described.items() if isinstance(output, np.ndarray)}
 
         for item, placed, own in zip(items, batch.items, parts, strict=True):
             if item.embeds is not None:

@@ -17,7 +17,7 @@ from inlaid.core.plan import Picture
 from inlaid.core.resample import Kernel, kernel
 
 CHANNELS = np.arange(3, dtype=np.int32)
-STRIP = 16  # rows that are turned on their side together
+STRIP = 32  # rows that are turned on their side together
 SLAB = 256  # bytes of each line that a quarter turn moves together
 BAND_BYTES = 6 << 20
 
@@ -122,13 +122,13 @@ class Rasters:
             return first._replace(rows=np.concatenate([first.rows] * len(rasters)))
         starts = np.cumsum([0] + [raster.line_count for raster in rasters]).tolist()
         joined = first._replace(
-            data=await self.host.allocate("uint8", (starts[-1], first.stride)),
+            data=await self.host.scratch("uint8", (starts[-1], first.stride)),
             rows=np.concatenate([raster.rows + start for raster, start in zip(rasters, starts, strict=False)]),
         )
         same = await self.graph("same")
         await self.host.compute(
             [
-                Job(raster.lines(0, stop - start), [(same, {})], joined.lines(start, stop))
+                Job(raster.lines(0, stop - start), same, {}, joined.lines(start, stop))
                 for raster, (start, stop) in zip(rasters, pairwise(starts), strict=True)
             ]
         )
@@ -160,22 +160,23 @@ class Rasters:
         rows[top : top + len(raster.rows)] = raster.rows
         cells = np.full((canvas.width, 3), width, np.int32)
         cells[left : left + width] = raster.cells
-        padded = Raster(await self.host.allocate("uint8", (count + 3, width + 1)), width + 1, rows, cells)
-        step = (await self.graph("border"), {"column": column, "foot": foot})
-        await self.host.compute([Job(raster.lines(0, count), [step], padded.lines(0, count + 3))])
+        padded = Raster(await self.host.scratch("uint8", (count + 3, width + 1)), width + 1, rows, cells)
+        border, feeds = await self.graph("border"), {"column": column, "foot": foot}
+        await self.host.compute([Job(raster.lines(0, count), border, feeds, padded.lines(0, count + 3))])
         return padded
 
     async def _turn(self, raster: Raster) -> Raster:
         """Swap the axes. The last slab starts early, so that all have one size."""
         slab, count = min(SLAB, raster.stride), raster.line_count
         starts = np.minimum(np.arange(0, raster.stride, slab, dtype=np.int64), raster.stride - slab)[:, None]
-        data = await self.host.allocate("uint8", (len(starts), slab, count))
+        data = await self.host.scratch("uint8", (len(starts), slab, count))
         turn = await self.graph("turn")
         await self.host.compute(
             [
                 Job(
                     raster.lines(0, count),
-                    [(turn, {"starts": starts[a:b], "stops": starts[a:b] + slab})],
+                    turn,
+                    {"starts": starts[a:b], "stops": starts[a:b] + slab},
                     Part(data, a * slab * count, (b - a, slab, count)),
                 )
                 for a, b in shares(len(starts), min(data.nbytes, BAND_BYTES), self.host.lanes)
@@ -196,15 +197,15 @@ class Rasters:
         width = horizontal.size if horizontal else len(raster.cells)
         height = vertical.size if vertical else len(raster.rows)
         strip = min(STRIP, len(raster.rows))
-        along = None
+        along, shared = "", dict[str, Array]()
         if horizontal or always or alpha is not None or not raster.tidy:
-            along = await self._along(raster, strip, horizontal, alpha)
-        across = await self.graph("across" + vertical.variant) if vertical else None
+            along, shared = _along(raster, strip, horizontal, alpha)
+        graph = await self.graph("_".join(filter(None, [along, vertical and "across" + vertical.variant])))
 
         block = vertical.block if vertical else strip
         blocks = -(-height // block)
         shape = (block, 3 * width) if vertical else (3 * block, width)
-        data = await self.host.allocate("uint8", (blocks, *shape))
+        data = await self.host.scratch("uint8", (blocks, *shape))
         read = int(vertical.window[-1, -1] - vertical.window[0, 0]) + 1 if vertical else height
         jobs = []
         for a, b in shares(blocks, 3 * max(read, height) * max(width, len(raster.cells)), self.host.lanes):
@@ -212,37 +213,37 @@ class Rasters:
             rows = raster.rows[top : vertical.window[b - 1, -1] + 1 if vertical else b * block]
             first = int(rows.min())
             source, rows = raster.lines(first, int(rows.max()) + 1), rows - first
-            steps = []
+            feeds = dict(shared)
             if along:
                 strips = rows[np.minimum(_count(-(-len(rows) // strip) * strip), len(rows) - 1)].reshape(-1, strip, 3)
                 lines = strips.transpose(0, 2, 1).reshape(-1, 3 * strip) if raster.planar else strips[:, :, 0].copy()
-                steps.append((along[0], along[1] | {"rows": lines}))
+                feeds["rows"] = lines
                 rows = _strip_rows(len(rows), strip)
             if vertical:
-                weights = {name + "s": value[a:b] for name, value in vertical.weights.items()}
-                steps.append((across, weights | {"rows": rows[vertical.window[a:b] - top]}))
-            jobs.append(Job(source, steps, Part(data, a * 3 * block * width, (b - a, *shape))))
+                feeds |= {"taps": rows[vertical.window[a:b] - top], "tap_weights": vertical.weights[a:b]}
+            jobs.append(Job(source, graph, feeds, Part(data, a * 3 * block * width, (b - a, *shape))))
         await self.host.compute(jobs)
         return Raster(data, width, _strip_rows(height, 1 if vertical else strip), _each_channel(_count(width)))
 
-    async def _along(
-        self, raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array | None
-    ) -> tuple[Ref, dict[str, Array]]:
-        """The graph that works along lines, and its inputs that every band shares."""
-        window = horizontal.window if horizontal else _count(len(raster.cells))[:, None]
-        columns = raster.cells[window, 0] if raster.planar else raster.cells[window].reshape(len(window), -1)
-        shapes = {
-            "cell_shape": (-1, 3 * strip if raster.planar else strip),
-            "window_shape": (*window.shape, 3 * strip) if horizontal else (len(window), 3, strip),
-            "mixed_shape": (-1, 3 * strip),
-            "width": (horizontal.size if horizontal else len(window),),
-        }
-        feeds = {name: np.array(shape, np.int64) for name, shape in shapes.items()} | {"columns": columns}
-        if horizontal:
-            return await self.graph("along" + horizontal.variant), feeds | horizontal.weights
-        if alpha is not None:
-            return await self.graph("flatten"), feeds | {"alpha": alpha}
-        return await self.graph("unpack"), feeds
+
+def _along(
+    raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array | None
+) -> tuple[str, dict[str, Array]]:
+    """The graph that works along lines, and its inputs that every band shares."""
+    window = horizontal.window if horizontal else _count(len(raster.cells))[:, None]
+    columns = raster.cells[window, 0] if raster.planar else raster.cells[window].reshape(len(window), -1)
+    shapes = {
+        "cell_shape": (-1, 3 * strip if raster.planar else strip),
+        "window_shape": (*window.shape, 3 * strip) if horizontal else (len(window), 3, strip),
+        "mixed_shape": (-1, 3 * strip),
+        "width": (horizontal.size if horizontal else len(window),),
+    }
+    feeds = {name: np.array(shape, np.int64) for name, shape in shapes.items()} | {"columns": columns}
+    if horizontal:
+        return "along" + horizontal.variant, feeds | {"weight": horizontal.weights}
+    if alpha is not None:
+        return "flatten", feeds | {"alpha": alpha}
+    return "unpack", feeds
 
 
 def _crop(raster: Raster, kept: Picture, left: int, top: int) -> Raster:

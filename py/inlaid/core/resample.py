@@ -45,15 +45,9 @@ class Kernel(NamedTuple):
 
     size: int  # outputs, not counting those repeats
     window: Array  # (blocks, taps), rising
-    weights: dict[str, Array]  # each (blocks, outputs in a block, taps), by the name of the graph's input
-
-    @property
-    def block(self) -> int:
-        return int(self.weights["high"].shape[1])
-
-    @property
-    def variant(self) -> str:
-        return "" if "low" in self.weights else "_wide"
+    weights: Array  # (blocks, rows, taps): a row for each output of a block, or if split their high and then low parts
+    block: int
+    variant: str  # of the graph: "" for split weights, "_wide" for whole ones
 
 
 @lru_cache(maxsize=32)
@@ -63,7 +57,7 @@ def kernel(source: int, target: int, resample: int, start: int, size: int) -> Ke
     scale = source / target
     stretch = max(scale, 1.0)
     # A longer block shares more of its window, but multiplies more zeros.
-    block = min(size, 16 if scale < 1.5 else 8 if scale < 6 else 4)
+    block = min(size, 16 if scale < 0.6 else 8)
     blocks = -(-size // block)
 
     centre = (start + np.minimum(np.arange(blocks * block), size - 1) + 0.5) * scale
@@ -85,5 +79,5 @@ def kernel(source: int, target: int, resample: int, start: int, size: int) -> Ke
     low = whole / 2048 - high
     # The largest partial sum of `low` must fit float32's 24 bits, 11 of which are its fraction.
     if taps.shape[1] <= 64 or max(low.clip(0, None).sum(2).max(), -low.clip(None, 0).sum(2).min()) * 255 < 1 << 13:
-        return Kernel(size, window, {"high": high, "low": low})
-    return Kernel(size, window, {"high": whole / ONE})
+        return Kernel(size, window, np.concatenate([high, low], axis=1), block, "")
+    return Kernel(size, window, whole / ONE, block, "_wide")

@@ -55,13 +55,15 @@ class Session:
         self.device = device
         self.inputs, self.outputs = _ports(self.session.get_inputs()), _ports(self.session.get_outputs())
 
-    def run(self, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        binding = self._bind(feeds)
-        for port in self.outputs:
+    def run(self, feeds: Mapping[str, Any], over: Mapping[str, str]) -> dict[str, Tensor]:
+        binding, fresh = self._bind(feeds), [port for port in self.outputs if port["name"] not in over]
+        for port in fresh:
             binding.bind_output(port["name"], self.device)
+        for output, name in over.items():
+            binding.bind_ortvalue_output(output, feeds[name].value)
         self.session.run_with_iobinding(binding)
-        values = binding.get_outputs()
-        return {port["name"]: Value(value, port["dtype"]) for port, value in zip(self.outputs, values, strict=True)}
+        values = binding.get_outputs()  # in the order of binding
+        return {port["name"]: Value(value, port["dtype"]) for port, value in zip(fresh, values, strict=False)}
 
     def run_into(self, feeds: Mapping[str, Tensor], out: Array) -> None:
         binding = self._bind(feeds)
@@ -106,13 +108,10 @@ def _view(part: Part) -> Array:
 def _work(jobs: deque[Job]) -> None:
     while True:
         try:
-            source, (*steps, (last, last_feeds)), target = jobs.popleft()
+            source, graph, feeds, target = jobs.popleft()
         except IndexError:
             return
-        lines = _view(source)
-        for graph, feeds in steps:
-            (lines,) = graph.session.run(None, {**feeds, "lines": lines})
-        last.run_into({**last_feeds, "lines": lines}, _view(target))
+        graph.run_into({**feeds, "lines": _view(source)}, _view(target))
 
 
 class Graphs:
@@ -134,15 +133,18 @@ class Graphs:
             session = Session(model, device or "cpu")
         return {"ref": session, "inputs": session.inputs, "outputs": session.outputs}
 
-    async def run(self, graph: Session, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    async def run(self, graph: Session, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}) -> dict[str, Tensor]:
         with _runtime():
-            return graph.run(feeds)
+            return graph.run(feeds, over)
 
     async def allocate(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]] = ()) -> Tensor:
         array = np.zeros(shape, dtype)
         for start, stop in ones:
             array.reshape(-1)[start:stop] = 1
         return array
+
+    async def scratch(self, dtype: str, shape: Sequence[int]) -> Tensor:
+        return np.empty(shape, dtype)
 
     async def compute(self, jobs: Sequence[Job]) -> None:
         queue = deque(jobs)
