@@ -65,10 +65,12 @@ class Scan(NamedTuple):
 
 
 def scans(*steps: Scan) -> str:
-    """A graph in which each scan reads what the one before it wrote, so that nothing between them leaves the runtime."""
+    """A graph in which each scan reads what the one before it wrote, without that leaving the runtime."""
     inputs, nodes, source = "uint8[?, ?, ?] lines", "", "lines"
     for number, (scanned, body, others, output) in enumerate(steps):
-        inputs += "".join(f", {kind.replace('[', '[?, ').replace(', ]', ']')} {name}s" for name, kind in scanned.items())
+        inputs += "".join(
+            f", {kind.replace('[', '[?, ').replace(', ]', ']')} {name}s" for name, kind in scanned.items()
+        )
         inputs += others
         inner = ", ".join(f"{kind.removesuffix('[]')} {name}" for name, kind in scanned.items())
         target = "out" if number == len(steps) - 1 else f"between_{number}"

@@ -3,7 +3,7 @@
 import { sha256 } from "hash-wasm";
 import { serve } from "../worker/serve";
 import type { System } from "../worker/system";
-import { loadWasm } from "../worker/wasm";
+import { loadWasm, wasmBinary } from "../worker/wasm";
 import { downloads } from "./downloads";
 import { avoidNarrowSubgroups, describeGpu } from "./gpu";
 import { fromBitmap, pictures } from "./pictures";
@@ -38,11 +38,25 @@ const system: System = {
     return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
   },
 
+  lanes: Math.min(cores, 4),
+
+  spawnLane(onMessage, onDeath) {
+    const worker = new Worker(location.href, { type: "module", name: "inlaid pixels" });
+    worker.onmessage = ({ data }) => onMessage(data);
+    worker.onerror = (event) => {
+      event.preventDefault(); // or it would be reported as this worker's own
+      onDeath(event.message ?? `${location.href} could not be loaded`);
+    };
+    return { post: (message, transfer) => worker.postMessage(message, transfer), stop: () => worker.terminate() };
+  },
+
+  laneBinary: (assets) => wasmBinary(assets.ortWasm, system.asset),
+
   devices: async () => [await describeGpu(), { name: "wasm", half: false, problem: null, emulated: false }],
 
   async runtime(device, assets) {
     const gpu = device === "webgpu";
-    return { ort: await loadWasm(gpu, assets, system.asset, threads), provider: gpu ? "webgpu" : "wasm" };
+    return { ort: await loadWasm(gpu, assets, system.asset, device ? threads : 1), provider: gpu ? "webgpu" : "wasm" };
   },
 };
 

@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { setImmediate } from "node:timers/promises";
-import { parentPort, workerData } from "node:worker_threads";
+import { parentPort, Worker, workerData } from "node:worker_threads";
 import { serve } from "../worker/serve";
 import type { Runtime, System } from "../worker/system";
 import { loadWasm } from "../worker/wasm";
@@ -17,6 +17,8 @@ const native = loadThrough(workerData, async () => (await import("onnxruntime-no
   (error) => `onnxruntime-node could not be loaded (${error.code ?? error.message})`,
 );
 
+const cores = Math.min(availableParallelism(), 4);
+
 const system: System = {
   post: (message, transfer) => parentPort?.postMessage(message, transfer),
   pause: () => setImmediate(),
@@ -25,6 +27,15 @@ const system: System = {
   digest: async (data) => createHash("sha256").update(data).digest("hex"),
   downloads,
   disk,
+
+  lanes: cores,
+
+  spawnLane(onMessage, onDeath) {
+    const worker = new Worker(new URL(import.meta.url), { name: "inlaid pixels", workerData });
+    worker.on("message", onMessage);
+    worker.on("error", (error) => onDeath(error.message));
+    return { post: (message, transfer) => worker.postMessage(message, transfer), stop: () => worker.terminate() };
+  },
 
   async devices() {
     const ort = await native;
@@ -37,7 +48,7 @@ const system: System = {
   async runtime(device, assets) {
     const ort = await native;
     if (typeof ort !== "string" && device !== "wasm") return { ort, provider: "cpu" };
-    return { ort: await loadWasm(false, assets, system.asset, Math.min(availableParallelism(), 4)), provider: "wasm" };
+    return { ort: await loadWasm(false, assets, system.asset, device ? cores : 1), provider: "wasm" };
   },
 };
 

@@ -1,41 +1,13 @@
-/** The services that run ONNX graphs. */
+/** The services that run ONNX graphs, and make their tensors. */
 
 import type * as Ort from "onnxruntime-common";
 import type { Assets } from "../api/protocol";
 import { ARRAYS, bytesOf, type DataType, elementCount, type Tensor, tensorOver } from "../api/tensor";
-import { HostFailure } from "./host";
-import { borrow, discard, giveBack } from "./pool";
-import { Queues } from "./queue";
-import type { Runtime, Stored, System } from "./system";
-import { Held, HeldTensor, type Part, view } from "./wire";
-
-interface Graph {
-  ort: Runtime;
-  session: Ort.InferenceSession;
-}
-
-type Feeds = Record<string, Tensor | Ort.Tensor>;
-type Job = [source: Part, graph: Graph, feeds: Feeds, target: Part];
-
-const PAGE = 4096;
-
-/** The WebAssembly builds can do one thing at a time. */
-const turns = new Queues<Runtime>();
-
-async function inTurn<T>(ort: Runtime, task: () => Promise<T>): Promise<T> {
-  try {
-    return await turns.run(ort, task);
-  } catch (error) {
-    // A failed allocation in WebAssembly is thrown as a bare address.
-    throw new HostFailure("runtime", typeof error === "number" ? "it ran out of memory" : (error as Error).message);
-  }
-}
-
-function forRuntime(ort: Runtime, feeds: Feeds): Record<string, Ort.Tensor> {
-  const convert = (tensor: Feeds[string]) =>
-    "location" in tensor ? tensor : new ort.Tensor(tensor.type, tensor.data as never, tensor.dims);
-  return Object.fromEntries(Object.entries(feeds).map(([name, tensor]) => [name, convert(tensor)]));
-}
+import type { Job, Lanes } from "./lanes";
+import { allocate, borrow, discard, filled, giveBack } from "./pool";
+import { createSession, type Feeds, forRuntime, inTurn, type Session } from "./sessions";
+import type { Stored, System } from "./system";
+import { Held, HeldTensor } from "./wire";
 
 function ports(metadata: readonly Ort.InferenceSession.ValueMetadata[]) {
   return (metadata as Ort.InferenceSession.TensorValueMetadata[]).map(({ name, type, shape }) => ({
@@ -45,46 +17,26 @@ function ports(metadata: readonly Ort.InferenceSession.ValueMetadata[]) {
   }));
 }
 
-async function runJob([source, { ort, session }, feeds, target]: Job): Promise<void> {
-  const { out } = await inTurn(ort, () => session.run(forRuntime(ort, { ...feeds, lines: view(source) })));
-  bytesOf(view(target).data).set(bytesOf(out?.data as ArrayBufferView));
-  discard([out?.data]);
-}
-
 function release(tensor: Ort.Tensor): void {
   if (tensor.location === "cpu") discard([tensor.data]);
   tensor.dispose();
 }
 
-export function graphServices(system: System, assets: Assets) {
+export function graphServices(system: System, assets: Assets, lanes: Lanes) {
   return {
     devices: () => system.devices(),
 
     async load_graph(model: Stored | Uint8Array, data: Record<string, Stored>, device: string | null) {
-      const { ort, provider } = await system.runtime(device, assets);
-      const [native, small] = [provider === "cpu", model instanceof Uint8Array];
-      const bytes = async ({ blob }: Stored) => new Uint8Array(await blob.arrayBuffer());
-      const options: Ort.InferenceSession.SessionOptions = {
-        executionProviders: [provider],
-        logSeverityLevel: 4,
-        enableMemPattern: false, // it would remember a plan for every shape that it meets
-        enableCpuMemArena: true,
-      };
-      if (provider === "webgpu") options.preferredOutputLocation = "gpu-buffer";
-      if (native) {
-        options.extra = { session: { force_spinning_stop: "1" } }; // each session has threads of its own
-        if (small) options.intraOpNumThreads = 1;
-      } else {
-        const files = Object.entries(data).map(async ([path, file]) => ({ path, data: await bytes(file) }));
-        options.externalData = await Promise.all(files);
+      if (device === null && model instanceof Uint8Array) {
+        return { ref: new Held({ key: await system.digest(bytesOf(model)), model }), inputs: [], outputs: [] };
       }
-      const source = model instanceof Uint8Array ? model : (native && model.path) || (await bytes(model));
-      const session = await inTurn(ort, () => ort.InferenceSession.create(source as string, options));
-      const ref = new Held<Graph>({ ort, session }, () => turns.run(ort, () => session.release()));
+      const { ort, session } = await createSession(system, assets, model, data, device);
+      const ref = new Held({ ort, session }, () => inTurn(ort, () => session.release()).catch(() => {}));
       return { ref, inputs: ports(session.inputMetadata), outputs: ports(session.outputMetadata) };
     },
 
-    async run({ ort, session }: Graph, feeds: Feeds, over: Record<string, string> = {}) {
+    async run({ ort, session }: Session, feeds: Feeds, over: Record<string, string> = {}) {
+      await filled(Object.values(feeds).flatMap((tensor) => ("location" in tensor ? [] : tensor.data.buffer)));
       const inputs = forRuntime(ort, feeds);
       const places = Object.fromEntries(session.outputNames.map((name) => [name, inputs[over[name] ?? ""] ?? null]));
       const outputs = Object.entries(await inTurn(ort, () => session.run(inputs, places)));
@@ -96,17 +48,8 @@ export function graphServices(system: System, assets: Assets) {
       return Object.fromEntries(outputs.filter(([name]) => !over[name]).map(([name, tensor]) => [name, hold(tensor)]));
     },
 
-    async allocate(type: DataType, dims: number[], ones: [number, number][] = []) {
-      const data = new ARRAYS[type](elementCount(dims));
-      // The system maps a page when it is first written, which is slow. The core allocates while a decoder runs on
-      // another thread, so do that now, with pauses in which the decoder can be given its next step.
-      for (let at = 0, bytes = bytesOf(data); at < bytes.length; at += PAGE) {
-        bytes[at] = 0;
-        if (at % (512 * PAGE) === 0 && at > 0) await system.pause();
-      }
-      for (const [start, stop] of ones) data.fill((type === "int64" ? 1n : 1) as never, start, stop);
-      return new HeldTensor({ type, dims, data } as Tensor);
-    },
+    allocate: (type: DataType, dims: number[], ones: [number, number][] = []) =>
+      new HeldTensor(allocate(type, dims, ones, system.pause)),
 
     scratch(type: DataType, dims: number[]) {
       const memory = borrow(elementCount(dims) * ARRAYS[type].BYTES_PER_ELEMENT);
@@ -114,7 +57,8 @@ export function graphServices(system: System, assets: Assets) {
     },
 
     async compute(jobs: Job[]) {
-      for (const job of jobs) await runJob(job);
+      await filled(jobs.map(([, , , [target]]) => target.data.buffer));
+      await lanes.compute(jobs);
     },
 
     async read([tensor, start, dims]: [Tensor | Ort.Tensor, number, number[]]) {

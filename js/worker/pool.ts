@@ -1,5 +1,8 @@
-/** Memory that is used again. Having the system map fresh pages costs about as much as resampling what goes in them. */
+/** Large blocks of memory. Having the system map fresh pages costs about as much as resampling what goes in them. */
 
+import { ARRAYS, type DataType, elementCount, type Tensor } from "../api/tensor";
+
+const STEP_BYTES = 1 << 20;
 const MOST_BYTES = 64 << 20;
 /** How much larger than asked a buffer may be, since the caches count only what was asked. */
 const SLACK = 1.125;
@@ -22,5 +25,35 @@ nowhere.close();
 
 /** Frees memory now, while it is still in the CPU's cache, and not at some later garbage collection. */
 export function discard(arrays: unknown[]): void {
-  nowhere.postMessage(null, (arrays as Uint8Array<ArrayBuffer>[]).map(({ buffer }) => buffer));
+  nowhere.postMessage(
+    null,
+    (arrays as Uint8Array<ArrayBuffer>[]).map(({ buffer }) => buffer),
+  );
+}
+
+const filling = new WeakMap<ArrayBufferLike, Promise<void>>();
+
+/** Zeros, and `ones`. Its pages are written in the background, while other threads decode and resize: await `filled`. */
+export function allocate(
+  type: DataType,
+  dims: number[],
+  ones: [number, number][],
+  pause: () => Promise<unknown>,
+): Tensor {
+  const data = new ARRAYS[type](elementCount(dims));
+  const [zero, one, step] = [type === "int64" ? 0n : 0, type === "int64" ? 1n : 1, STEP_BYTES / data.BYTES_PER_ELEMENT];
+  async function fill() {
+    for (const [start, stop] of ones.length > 0 ? ones : [[0, data.length] as const]) {
+      for (let at = start; at < stop; at += step) {
+        if (at > start) await pause();
+        data.fill((ones.length > 0 ? one : zero) as never, at, Math.min(at + step, stop));
+      }
+    }
+  }
+  filling.set(data.buffer, fill());
+  return { type, dims, data } as Tensor;
+}
+
+export function filled(buffers: ArrayBufferLike[]): Promise<unknown> {
+  return Promise.all(buffers.map((buffer) => filling.get(buffer)));
 }

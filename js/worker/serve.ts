@@ -4,6 +4,8 @@ import type { Assets, Call, CallEvent, Location, ToWorker } from "../api/protoco
 import { isTensor } from "../api/tensor";
 import { type Bridge, type Outcome, runCall } from "./core";
 import { Folder, type Watch } from "./folder";
+import { answer, Lanes, type ToLane } from "./lanes";
+import { filled } from "./pool";
 import { startPython } from "./python";
 import { Queues } from "./queue";
 import { services } from "./services";
@@ -18,10 +20,10 @@ type Emscripten = { _module: { HEAP8: Int8Array } };
 const failure = (name: string, code: string, message: string): Outcome => ({ error: { name, code, message } });
 
 /** Returns the handler for the worker's messages. */
-export function serve(system: System): (message: ToWorker) => void {
+export function serve(system: System): (message: ToWorker | ToLane) => void {
   const running = new Map<number, { target: number; controller: AbortController }>();
   const turns = new Queues<number>();
-  let setup: { assets: Assets; base: string; bridge: Promise<Bridge> };
+  let setup: { assets: Assets; base: string; bridge: Promise<Bridge>; lanes: Lanes };
 
   async function startBridge(assets: Assets): Promise<Bridge> {
     const python = await startPython(assets, system.asset);
@@ -37,6 +39,7 @@ export function serve(system: System): (message: ToWorker) => void {
       const folder = new Folder(system, call.arguments[1] as Location);
       folder.prefetch(["config.json", "tokenizer.json"], watch);
       call.arguments[1] = new Held(folder);
+      call.arguments.push(system.lanes);
       watch.report({ stage: "start", done: 0, total: 1 });
     }
     let bridge: Bridge;
@@ -47,7 +50,12 @@ export function serve(system: System): (message: ToWorker) => void {
     }
     if (loading) watch.report({ stage: "start", done: 1, total: 1 });
     if (call.method === "memory") return { value: { pythonHeap: bridge.heapBytes(), held: heldCount() } };
-    const context = { services: services(system, setup.assets, setup.base, watch), signal, emit, pause: system.pause };
+    const context = {
+      services: services(system, setup.assets, setup.lanes, setup.base, watch),
+      signal,
+      emit,
+      pause: system.pause,
+    };
     // The bridge catches every Python exception, so anything thrown here has broken the interpreter itself.
     return runCall(bridge, task, call, context).catch((error) =>
       failure("Fatal", "worker_died", `Inlaid's worker stopped: ${error}`),
@@ -66,15 +74,19 @@ export function serve(system: System): (message: ToWorker) => void {
     let outcome = await (IN_TURN.includes(method) ? turns.run(target, start) : start());
     if (signal.reason === "disposed") outcome = failure("InlaidError", "disposed", "this object has been disposed");
     running.delete(task);
-    system.post({ task, ...outcome }, [...buffersIn(outcome, new Set())]);
+    const buffers = [...buffersIn(outcome, new Set())];
+    await filled(buffers);
+    system.post({ task, ...outcome }, buffers);
+    if (method === "load" && "value" in outcome) setup.lanes.warm();
   }
 
   return (message) => {
     if ("assets" in message) {
-      setup = { ...message, bridge: startBridge(message.assets) };
+      setup = { ...message, bridge: startBridge(message.assets), lanes: new Lanes(system, message.assets) };
       setup.bridge.catch(() => {}); // each call reports it
-      system.runtime(null, message.assets).catch(() => {}); // loads meanwhile; the first picture reports a failure
-    } else if ("abort" in message) running.get(message.task)?.controller.abort();
+      system.laneBinary?.(message.assets).catch(() => {}); // downloads meanwhile; the first picture reports a failure
+    } else if ("lane" in message) answer(system, message.lane);
+    else if ("abort" in message) running.get(message.task)?.controller.abort();
     else handle(message.task, message.call);
   };
 }

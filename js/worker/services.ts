@@ -3,14 +3,15 @@
 import type { Assets } from "../api/protocol";
 import type { Folder, Watch } from "./folder";
 import { graphServices } from "./graphs";
+import type { Lanes } from "./lanes";
 import { mediaServices } from "./media";
 import type { Stored, System } from "./system";
 import { type Tiktoken, Tokenizer } from "./tokenizer";
 import { Copied, Held } from "./wire";
 
-export function services(system: System, assets: Assets, base: string, watch: Watch) {
+export function services(system: System, assets: Assets, lanes: Lanes, base: string, watch: Watch) {
   return {
-    ...graphServices(system, assets),
+    ...graphServices(system, assets, lanes),
     ...mediaServices(system, base, watch.signal),
 
     has_files: (folder: Folder, names: string[]) => Promise.all(names.map((name) => folder.has(name, watch))),

@@ -3,6 +3,7 @@
 import type * as Ort from "onnxruntime-common";
 import type { Assets, FromWorker } from "../api/protocol";
 import type { Bytes, Decoded, Pictures } from "./host";
+import type { FromLane, Lane } from "./lanes";
 
 export type Runtime = Pick<typeof Ort, "InferenceSession" | "Tensor">;
 
@@ -28,7 +29,7 @@ export interface Downloads {
 }
 
 export interface System {
-  post(message: FromWorker, transfer: ArrayBuffer[]): void;
+  post(message: FromWorker | FromLane, transfer: ArrayBuffer[]): void;
   /** Lets messages in, such as one that cancels the call. */
   pause(): Promise<unknown>;
   asset(url: string): Promise<Response>;
@@ -38,8 +39,13 @@ export interface System {
   downloads: Downloads;
   /** Only where there is a file system. `find` also finds a folder, whose URL ends in a slash. */
   disk?: { read(path: string, maxBytes: number): Promise<Bytes>; find(url: URL): Promise<Stored | undefined> };
+  /** How many workers run pixel jobs. */
+  lanes: number;
+  spawnLane(onMessage: (message: FromLane) => void, onDeath: (cause: string) => void): Lane;
+  /** ONNX Runtime's WebAssembly, where each lane would otherwise download it again. */
+  laneBinary?(assets: Assets): Promise<Blob>;
   /** Best first. */
   devices(): Promise<Device[]>;
-  /** ONNX Runtime for a device, or with none for the pixels. */
+  /** ONNX Runtime for a device, or with none a single thread for a lane. */
   runtime(device: string | null, assets: Assets): Promise<{ ort: Runtime; provider: string }>;
 }

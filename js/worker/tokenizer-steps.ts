@@ -23,7 +23,13 @@ export function mendNormalizer(step: steps.Normalizer | null): void {
 
 export function mendPreTokenizer(step: steps.PreTokenizer | null): void {
   if (step instanceof steps.SequencePreTokenizer) step.tokenizers.forEach(mendPreTokenizer);
-  if (step instanceof steps.ByteLevelPreTokenizer) step.pattern = pin(step.pattern.source);
+  if (step instanceof steps.ByteLevelPreTokenizer) {
+    const words = pin(step.pattern.source);
+    step.pre_tokenize_text = (given) => {
+      const text = step.add_prefix_space && !given.startsWith(" ") ? ` ${given}` : given;
+      return (step.use_regex ? (text.match(words) ?? []) : [text]).map(spell);
+    };
+  }
   if (step instanceof steps.DigitsPreTokenizer) {
     step.pattern = new RegExp(
       `[^${tables.digits}]+|[${tables.digits}]${step.config.individual_digits ? "" : "+"}`,
@@ -59,6 +65,8 @@ export const BYTE_SIGNS = byteLevel.byte_encoder;
 
 /** A text as a byte-level vocabulary writes it. */
 export function spell(text: string): string {
+  // Most words are printable ASCII, which stands for itself, after a space. The library is slow to find that out.
+  if (/^ ?[!-~]*$/.test(text)) return text.startsWith(" ") ? BYTE_SIGNS[32] + text.slice(1) : text;
   return byteLevel.pre_tokenize_text(text).join("");
 }
 

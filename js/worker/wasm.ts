@@ -5,41 +5,55 @@ import { HostFailure } from "./host";
 import type { Runtime, System } from "./system";
 
 const loaded = new Map<boolean, Promise<Runtime>>();
+const binaries = new Map<string, Promise<Blob>>();
+
+function misshipped(url: string, cause: unknown): HostFailure {
+  return new HostFailure("asset", `${url} is not the file that Inlaid shipped (${cause}). Check that it is served`);
+}
+
+export const keepBinary = (url: string, binary: Blob) => binaries.set(url, Promise.resolve(binary));
+
+/** A build's WebAssembly, fetched and checked once. The GPU's is gzipped, to stay below the size that hosts allow. */
+export function wasmBinary(url: string, asset: System["asset"], gzipped = false): Promise<Blob> {
+  async function read(): Promise<Blob> {
+    const response = await asset(url);
+    if (!response.ok) throw new Error(`status ${response.status}`);
+    const body = gzipped ? response.body?.pipeThrough(new DecompressionStream("gzip")) : response.body;
+    const data = await new Response(body).arrayBuffer();
+    if (!isWhole(new Uint8Array(data))) throw new Error("it is not a whole WebAssembly module");
+    return new Blob([data]);
+  }
+  const binary =
+    binaries.get(url) ??
+    read().catch((cause) => {
+      binaries.delete(url);
+      throw misshipped(url, cause);
+    });
+  binaries.set(url, binary);
+  return binary;
+}
 
 export function loadWasm(gpu: boolean, assets: Assets, asset: System["asset"], threads: number): Promise<Runtime> {
   const [script, binary] = gpu ? [assets.gpuScript, assets.gpuWasm] : [assets.ortScript, assets.ortWasm];
 
-  async function read(url: string): Promise<ArrayBuffer> {
-    const response = await asset(url);
-    if (!response.ok) throw new Error(`status ${response.status}`);
-    // The GPU build is gzipped, to stay below the size that static hosts allow.
-    const body = gpu ? response.body?.pipeThrough(new DecompressionStream("gzip")) : response.body;
-    const data = await new Response(body).arrayBuffer();
-    if (!isWhole(new Uint8Array(data))) throw new Error("it is not a whole WebAssembly module");
-    return data;
-  }
-  const named = <T>(url: string, loading: Promise<T>) =>
-    loading.catch((cause) => {
-      loaded.delete(gpu);
-      throw new HostFailure("asset", `${url} is not the file that Inlaid shipped (${cause}). Check that it is served`);
-    });
-
   async function load(): Promise<Runtime> {
-    const [ort, wasmBinary] = await Promise.all([
+    const [ort, file] = await Promise.all([
       gpu ? import("onnxruntime-web/webgpu") : import("onnxruntime-web/wasm"),
-      named(binary, read(binary)),
-      named(script, import(/* @vite-ignore */ script)),
+      wasmBinary(binary, asset, gpu),
+      import(/* @vite-ignore */ script).catch((cause) => Promise.reject(misshipped(script, cause))),
     ]);
     ort.env.logLevel = "fatal"; // failures are thrown
     Object.assign(ort.env.wasm, {
       wasmPaths: { mjs: script, wasm: binary },
-      wasmBinary,
+      wasmBinary: await file.arrayBuffer(),
       numThreads: gpu ? 1 : threads,
     });
     return ort;
   }
-  if (!loaded.has(gpu)) loaded.set(gpu, load());
-  return loaded.get(gpu) as Promise<Runtime>;
+  const runtime = loaded.get(gpu) ?? load();
+  loaded.set(gpu, runtime);
+  runtime.catch(() => loaded.delete(gpu));
+  return runtime;
 }
 
 /** Whether the bytes start as a module does and end where a section does, which is far cheaper than compiling them. */

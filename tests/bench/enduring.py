@@ -20,7 +20,7 @@ WARM_UP, CALLS = 600, 2000
 CANCEL = """(model, messages) => {
     const controller = new AbortController();
     const onProgress = ({ stage }) => stage === "prefill" && controller.abort();
-    return model.generate(messages, { signal: controller.signal, onProgress }).then(() => "done", (error) => error.name);
+    return model.generate(messages, { signal: controller.signal, onProgress }).catch((error) => error.name);
 }"""
 
 

@@ -19,9 +19,8 @@ def measure(model):
     reply = model.generate(FIRST, **TOKENS)
     rate = (len(reply.token_ids) - 1) / (perf_counter() - start - reply.timings["first_token"])
     weights = "/".join(dict.fromkeys(model.dtypes.values()))
-    print(
-        f"{model.device}, {weights}: first token {reply.timings['first_token']:.2f} s, {rate:.0f} tokens/s: {reply.text!r}"
-    )
+    first = reply.timings["first_token"]
+    print(f"{model.device}, {weights}: first token {first:.2f} s, {rate:.0f} tokens/s: {reply.text!r}")
     return reply, model.encode(PHOTO)[0].ravel().astype(np.float64), model.processor(FIRST)["pixel_values"]
 
 

@@ -22,8 +22,8 @@ def script(package):
 
 
 def threads(site):
-    """Each of ONNX Runtime's threads is a worker that runs its script."""
-    return sum(path.endswith("/ort.js") for _, path, _ in site.requests) - 1
+    """Each of our workers imports ONNX Runtime's script once, and each of its threads is one more that runs it."""
+    return site.downloads("/ort.js") - site.downloads("/worker.js")
 
 
 @pytest.mark.parametrize(

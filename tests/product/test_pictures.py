@@ -85,7 +85,8 @@ def made_in_javascript(javascript, recipe_folder):
     def read(expression, data):
         source = f"""async (processor, bytes) => {{
             const image = await ({expression});
-            return (await processor.process([{{ role: "user", images: [image] }}])).tensors.levels_0;
+            const messages = [{{ role: "user", content: [{{ type: "image", image }}] }}];
+            return (await processor.process(messages)).tensors.levels_0;
         }}"""
         return javascript.run(source, processor, data).transpose(1, 2, 0).astype(int)
 

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import runpy
-import shutil
 import subprocess
 import threading
 import zipfile
@@ -13,7 +12,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from support.paths import ROOT
 
@@ -74,7 +72,7 @@ def server(site):
 
 
 @pytest.fixture(scope="module")
-def chromium(server):
+def chromium(server, browser):
     def run(script, **assets):
         page = browser.new_page()
         page.goto(server)
@@ -87,9 +85,7 @@ def chromium(server):
         assert requested <= {"index.html", "browser.mjs", *(ASSETS | assets).values()}
         return answer
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield run
+    return run
 
 
 @pytest.fixture(params=["node", "chromium"])

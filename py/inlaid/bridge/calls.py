@@ -34,7 +34,8 @@ class _Request:
 class _JavaScriptHost:
     """Every service is a request, which suspends the call until JavaScript has the answer."""
 
-    lanes = 1
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
 
     def __getattr__(self, service: str) -> Callable[..., _Request]:
         return lambda *arguments: _Request(service, arguments)
@@ -82,7 +83,9 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
     return _plain(result) if isinstance(result, Inputs) else result
 
 
-async def _load(given: dict[str, Any], kind: str, ref: Any, name: str, families: list[str]) -> tuple[Any, Any]:
+async def _load(
+    given: dict[str, Any], kind: str, ref: Any, name: str, families: list[str], lanes: int
+) -> tuple[Any, Any]:
     settings = Loading() if kind == "Processor" else Running()
     options = _snake(given, settings.names())
     if isinstance(options.get("limits"), dict):
@@ -90,7 +93,7 @@ async def _load(given: dict[str, Any], kind: str, ref: Any, name: str, families:
     refuse_unknown(options, settings.names(), "option")
     for source in families:
         _import_family(source)
-    folder = await Folder(cast(Host, _JavaScriptHost()), ref, name).load()
+    folder = await Folder(cast(Host, _JavaScriptHost(lanes)), ref, name).load()
     processor = await Processor.load(folder, settings.updated(options))
     if kind == "Processor":
         return processor, {}

@@ -46,18 +46,15 @@ async def make_tensors(
 ) -> dict[str, Tensor]:
     """Draw the items, and make the tensors that `outputs` describe. `parts` gets each item's share of them."""
     tensors: dict[str, Tensor] = {}
-
-    async def allocate() -> None:
-        with watch.stage("tensors"):
-            for name, output in outputs.items():
-                if isinstance(output, np.ndarray):
-                    tensors[name] = output
-                elif isinstance(output, Pixels) and all(output.shape):
-                    tensors[name] = await drawing.host.allocate(output.dtype, output.shape)
-                elif isinstance(output, Present) and all(output.shape):
-                    tensors[name] = await drawing.host.allocate("int64", output.shape, _ones(output))
-
-    await drawing.draw(items, watch, meanwhile=allocate)
+    with watch.stage("tensors"):  # first, so that a host can get their memory ready while it decodes and resizes
+        for name, output in outputs.items():
+            if isinstance(output, np.ndarray):
+                tensors[name] = output
+            elif isinstance(output, Pixels) and all(output.shape):
+                tensors[name] = await drawing.host.allocate(output.dtype, output.shape)
+            elif isinstance(output, Present) and all(output.shape):
+                tensors[name] = await drawing.host.allocate("int64", output.shape, _ones(output))
+    await drawing.draw(items, watch)
     with watch.stage("tensors"):
         jobs = []
         for name, output in outputs.items():

@@ -1,7 +1,7 @@
 """Gives planned items their pixels: from the cache, or by decoding each distinct one once."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from inlaid.core.cache import Cache
 from inlaid.core.errors import InputError
@@ -14,15 +14,13 @@ from inlaid.core.sources import Opened, explain
 from inlaid.core.watch import Watch
 
 AHEAD_PIXELS = 64_000_000  # the most that may be decoded before its turn
-SMALL_PIXELS = 1_000_000  # a picture that is decoded too soon for other work to be worth doing meanwhile
 
 
 class Drawing:
     def __init__(self, host: Host, cache: Cache) -> None:
         self.host, self.cache, self.rasters = host, cache, Rasters(host)
 
-    async def draw(self, items: Sequence[Item], watch: Watch, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
-        """`meanwhile` is the caller's own work, to be done while the first picture is being decoded."""
+    async def draw(self, items: Sequence[Item], watch: Watch) -> None:
         # Every hit is taken first, so that this request's misses cannot push its hits out.
         wanted: dict[Hashable, list[Item]] = defaultdict(list)
         for item in items:
@@ -36,9 +34,6 @@ class Drawing:
 
         leaders = [next(twin for twin in twins if twin.files) for twins in wanted.values()]
         queue = [(item, item.files[n], n) for item in leaders if not _is_clip(item) for n in _by_frame(item)]
-        if meanwhile:
-            await self._decode_ahead(queue[:1], least=SMALL_PIXELS)
-            await meanwhile()
         for done, (item, twins) in enumerate(zip(leaders, wanted.values(), strict=True)):
             watch.report("pixels", done, len(leaders))
             try:
@@ -91,17 +86,14 @@ class Drawing:
         if file.pixels is not None:
             alpha = not file.planes and file.pixels.shape[2] in (2, 4)
             return {"pixels": file.pixels, "alpha": alpha, "orientation": 1}
-        await self._decode_ahead([entry for entry in queue[:2] if entry[1] is not file])
-        return await self.host.decode(file.ref)
-
-    async def _decode_ahead(self, entries: Sequence[tuple[Item, Opened, int]], least: int = 0) -> None:
         ahead, pixels = [], 0
-        for item, file, number in entries:
+        for item, later, number in queue[:2]:
             pixels += item.media.frame(number).width * item.media.frame(number).height
-            if file.pixels is None and least <= pixels <= AHEAD_PIXELS:
-                ahead.append(file.ref)
+            if later.pixels is None and later is not file and pixels <= AHEAD_PIXELS:
+                ahead.append(later.ref)
         if ahead:
             await self.host.decode_ahead(ahead)
+        return await self.host.decode(file.ref)
 
     async def _finish(
         self, decoded: Decoded, planes: bool, item: Item, number: int, pictures: Sequence[Picture]

@@ -226,9 +226,7 @@ class Rasters:
         return Raster(data, width, _strip_rows(height, 1 if vertical else strip), _each_channel(_count(width)))
 
 
-def _along(
-    raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array | None
-) -> tuple[str, dict[str, Array]]:
+def _along(raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array | None) -> tuple[str, dict[str, Array]]:
     """The graph that works along lines, and its inputs that every band shares."""
     window = horizontal.window if horizontal else _count(len(raster.cells))[:, None]
     columns = raster.cells[window, 0] if raster.planar else raster.cells[window].reshape(len(window), -1)

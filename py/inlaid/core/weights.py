@@ -52,7 +52,7 @@ async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[st
 async def check_device(rasters: Rasters, device: Device, half: bool) -> None:
     """Refuse a GPU whose attention is not the CPU's. Some drivers get it wrong without a word, at some lengths only."""
     host = rasters.host
-    trusted = await rasters.graph("attend_float32")
+    trusted = await rasters.graph("attend_float32", (await host.devices())[-1]["name"])
     suspect = await rasters.graph("attend_float16" if half else "attend_float32", device["name"])
     for new, past in CHECKED_LENGTHS:
         angles = np.arange(past + new)[:, None] * 0.8 ** np.arange(32)
