@@ -111,15 +111,15 @@ def across(mix: str) -> Scan:
         f"""
         gathered = Gather(flat, tap)
         window = Flatten<axis = 1>(gathered)
-        {mix.replace("(weight", "(tap_weight")}
-        strip = Identity(mixed)
+        {mix.replace("(weight", "(tap_weight").replace("mixed =", "strip =")}
         """,
     )
 
 
 def pack(output: str) -> Scan:
     """Cut patches out and normalise them, with the reference's float32 operations in the reference's order."""
-    finish = f"Cast<to = {FLOAT16}>" if output == "float16" else "Identity"
+    divide = "Div(centred, deviation)"
+    finish = f"normal = {divide} strip = Cast<to = {FLOAT16}>(normal)" if output == "float16" else f"strip = {divide}"
     return Scan(
         {"row": "int32[?]", "channel": "int32[]"},
         f"""
@@ -131,8 +131,7 @@ def pack(output: str) -> Scan:
         mean = Gather(means, channel)
         centred = Sub(scaled, mean)
         deviation = Gather(deviations, channel)
-        normal = Div(centred, deviation)
-        strip = {finish}(normal)
+        {finish}
         """,
         ", int32[?, 1] shifts, float divisor, float[?, ?] means, float[?, ?] deviations",
         output,

@@ -31,29 +31,30 @@ export function discard(arrays: unknown[]): void {
   );
 }
 
-const filling = new WeakMap<ArrayBufferLike, Promise<void>>();
+const filling = new WeakMap<ArrayBufferLike, () => Promise<void>>();
 
 /** Zeros, and `ones`. Its pages are written in the background, while other threads decode and resize: await `filled`. */
-export function allocate(
-  type: DataType,
-  dims: number[],
-  ones: [number, number][],
-  pause: () => Promise<unknown>,
-): Tensor {
+export function allocate(type: DataType, dims: number[], ones: [number, number][], pause: () => Promise<unknown>): Tensor {
   const data = new ARRAYS[type](elementCount(dims));
-  const [zero, one, step] = [type === "int64" ? 0n : 0, type === "int64" ? 1n : 1, STEP_BYTES / data.BYTES_PER_ELEMENT];
-  async function fill() {
-    for (const [start, stop] of ones.length > 0 ? ones : [[0, data.length] as const]) {
+  const step = STEP_BYTES / data.BYTES_PER_ELEMENT;
+  let wanted = false;
+  async function fill(value: number, runs: [number, number][]) {
+    for (const [start, stop] of runs) {
       for (let at = start; at < stop; at += step) {
         if (at > start) await pause();
-        data.fill((ones.length > 0 ? one : zero) as never, at, Math.min(at + step, stop));
+        if (wanted && value === 0) return; // the zeros are there already, and were written only to map their pages
+        data.fill((type === "int64" ? BigInt(value) : value) as never, at, Math.min(at + step, stop));
       }
     }
   }
-  filling.set(data.buffer, fill());
+  const done = ones.length > 0 ? fill(1, ones) : fill(0, [[0, data.length]]);
+  filling.set(data.buffer, () => {
+    wanted = true;
+    return done;
+  });
   return { type, dims, data } as Tensor;
 }
 
 export function filled(buffers: ArrayBufferLike[]): Promise<unknown> {
-  return Promise.all(buffers.map((buffer) => filling.get(buffer)));
+  return Promise.all(buffers.map((buffer) => filling.get(buffer)?.()));
 }

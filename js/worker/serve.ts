@@ -84,7 +84,6 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     if ("assets" in message) {
       setup = { ...message, bridge: startBridge(message.assets), lanes: new Lanes(system, message.assets) };
       setup.bridge.catch(() => {}); // each call reports it
-      system.laneBinary?.(message.assets).catch(() => {}); // downloads meanwhile; the first picture reports a failure
     } else if ("lane" in message) answer(system, message.lane);
     else if ("abort" in message) running.get(message.task)?.controller.abort();
     else handle(message.task, message.call);

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import answering, enduring, processing, responsiveness, starting
+from bench.report import report
 from bench.workloads import Workloads
 from support.paths import ROOT
 
@@ -53,16 +54,19 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--runtimes", nargs="+", default=["Python", "Node", "Chromium"])
     parser.add_argument("--families", nargs="+")
+    parser.add_argument("--write", action="store_true", help="put the figures into docs/performance.md")
+    parser.add_argument("--report-only", action="store_true", help="use the figures that were kept")
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also for the peers
 
+    print(f"Seed {arguments.seed}")
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     with TemporaryDirectory() as home:
         run = Run(arguments, Path(home))
-        for name in arguments.sections or SECTIONS:
+        for name in () if arguments.report_only else arguments.sections or SECTIONS:
             results[name] = results.get(name, {}) | SECTIONS[name](run)
-            results.setdefault("seeds", {})[name] = arguments.seed
             RESULTS.write_text(json.dumps(results, indent=1))
+    report(results, arguments.write)
 
 
 main()

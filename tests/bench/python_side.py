@@ -2,7 +2,6 @@
 
 import io
 import json
-import resource
 import sys
 from functools import cache
 from pathlib import Path
@@ -33,7 +32,8 @@ def parts(messages, kind):
 
 class Contender:
     def peak_memory(self):
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        """From Linux. `getrusage` would count the parent's memory too."""
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 class Inlaid(Contender):

@@ -73,7 +73,7 @@ def ask(text, photo="coffee.png"):
 
 
 def buffers(runtime):
-    (worker,) = [worker for worker in runtime.page.workers if worker.evaluate("self.name") == "inlaid"]
+    worker = next(worker for worker in runtime.page.workers if "worker.js" in worker.url)  # the rest are its lanes
     return worker.evaluate(
         "({ live: buffers.live.size, bytes: [...buffers.live].reduce((n, b) => n + b.size, 0), read: buffers.read })"
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,11 @@ class Session:
         if device == "cuda" and _CUDA not in self.session.get_providers():
             raise HostFailure("runtime", "CUDA did not start: check the driver, and the CUDA and cuDNN libraries")
         self.device = device
+        # One run of a model keeps several cores busy. More at once would only each need their own scratch memory.
+        self._runs = Semaphore(max(1, workers.CORES // 4))
         self.inputs, self.outputs = _ports(self.session.get_inputs()), _ports(self.session.get_outputs())
+        # Cached features, left among an encoder's scratch memory, would split it and so make it grow and grow.
+        self._copies_out = device == "cpu" and isinstance(model, Path) and len(self.outputs) == 1
 
     def run(self, feeds: Mapping[str, Any], over: Mapping[str, str]) -> dict[str, Tensor]:
         binding, fresh = self._bind(feeds), [port for port in self.outputs if port["name"] not in over]
@@ -61,9 +66,15 @@ class Session:
             binding.bind_output(port["name"], self.device)
         for output, name in over.items():
             binding.bind_ortvalue_output(output, feeds[name].value)
-        self.session.run_with_iobinding(binding)
-        values = binding.get_outputs()  # in the order of binding
-        return {port["name"]: Value(value, port["dtype"]) for port, value in zip(fresh, values, strict=False)}
+        with self._runs:
+            self.session.run_with_iobinding(binding)
+        binding.clear_binding_inputs()  # an output keeps its binding alive
+        # By index, in the order of binding. Iterating ends in a C++ exception, which can hold the GIL for long.
+        values = binding.get_outputs_as_ortvaluevector()
+        outputs = {port["name"]: Value(ort.OrtValue(values[n]), port["dtype"]) for n, port in enumerate(fresh)}
+        if self._copies_out:
+            return {name: output.value.numpy().copy() for name, output in outputs.items()}
+        return dict(outputs)
 
     def run_into(self, feeds: Mapping[str, Tensor], out: Array) -> None:
         binding = self._bind(feeds)

@@ -4,8 +4,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-# Past eight, a picture's bands are too thin to gain from more.
-LANES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+LANES = min(CORES, 8)  # past that, a picture's bands are too thin to gain from more
 
 
 @cache

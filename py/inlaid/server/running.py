@@ -1,6 +1,7 @@
 """Runs the app under uvicorn, and lets its requests finish when the process is told to stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -38,4 +39,7 @@ def serve(app: FastAPI, listener: socket.socket, drain_seconds: float) -> None:
     server = Server(app, drain_seconds)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
+    # A full collection stops every thread, and would walk all that the imports made: that can fail a health check.
+    gc.collect()
+    gc.freeze()
     server.run([listener])
