@@ -80,7 +80,7 @@ export class Lanes {
   }
 
   async #start(onLoss: () => void): Promise<Ask> {
-    const binary = await this.system.laneBinary?.(this.assets);
+    let binary = await this.system.laneBinary?.(this.assets);
     let [resolve, reject] = [(_: FromLane) => {}, (_: HostFailure) => {}];
     const lose = (failure: HostFailure) => {
       lane.stop(); // WebAssembly may not be sound after a failure
@@ -95,6 +95,7 @@ export class Lanes {
       new Promise((...settle) => {
         [resolve, reject] = settle;
         lane.post({ lane: { ...request, assets: this.assets, binary } }, transfer);
+        binary = undefined; // it keeps that
       });
   }
 }

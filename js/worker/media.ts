@@ -67,6 +67,7 @@ export function mediaServices(system: System, base: string, signal: AbortSignal)
     async open(source: unknown, maxBytes: number) {
       if (typeof source === "string") {
         if (system.disk) return opened(await system.disk.read(source, maxBytes));
+        if (!URL.canParse(source, base)) throw new HostFailure("missing", source);
         return download(new URL(source, base).href, maxBytes, 60, true, signal); // in a page, a path is a relative URL
       }
       if (typeof ImageBitmap !== "undefined" && source instanceof ImageBitmap) {

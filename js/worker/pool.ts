@@ -34,7 +34,12 @@ export function discard(arrays: unknown[]): void {
 const filling = new WeakMap<ArrayBufferLike, () => Promise<void>>();
 
 /** Zeros, and `ones`. Its pages are written in the background, while other threads decode and resize: await `filled`. */
-export function allocate(type: DataType, dims: number[], ones: [number, number][], pause: () => Promise<unknown>): Tensor {
+export function allocate(
+  type: DataType,
+  dims: number[],
+  ones: [number, number][],
+  pause: () => Promise<unknown>,
+): Tensor {
   const data = new ARRAYS[type](elementCount(dims));
   const step = STEP_BYTES / data.BYTES_PER_ELEMENT;
   let wanted = false;

@@ -2,7 +2,8 @@
 
 import random
 import threading
-from contextlib import ExitStack, closing, contextmanager, suppress
+from base64 import b64encode
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from time import perf_counter
 
 import psutil
@@ -13,14 +14,20 @@ from inlaid import InlaidError
 from inlaid.export import export
 from support import runtimes
 from support.checkpoints import tiny_smolvlm
-from support.conversations import assistant, png, user
+from support.conversations import assistant, image, png, user
 from support.paths import ROOT
 
 WARM_UP, CALLS = 600, 2000
-CANCEL = """(model, messages) => {
+# Pictures go as base64 and results stay behind: the browser's debugger would keep every byte that is fetched.
+CALL = """async (model, method, messages, options) => {
+    for (const part of messages.flatMap(({ content }) => content).filter(({ image }) => image)) {
+        part.image = Uint8Array.from(atob(part.image), (letter) => letter.charCodeAt(0));
+    }
     const controller = new AbortController();
     const onProgress = ({ stage }) => stage === "prefill" && controller.abort();
-    return model.generate(messages, { signal: controller.signal, onProgress }).catch((error) => error.name);
+    if (method === "cancel") await model.generate(messages, { signal: controller.signal, onProgress }).catch(() => {});
+    else if (method === "encode") await model.encode(messages[0].content[0]);
+    else await (method === "generate" ? model : model.processor)[method](messages, options);
 }"""
 
 
@@ -49,26 +56,25 @@ def _started(name):
 def _mixed_call(runtime, model, draw):
     """A new picture of a new size each time. One call in twenty fails, and one is cancelled."""
     picture = png(draw.randint(1, 300), draw.randint(1, 300), draw.getrandbits(30))
-    messages = [user(picture, "a" * draw.randrange(200))]
-    match draw.randrange(20):
-        case 0:
-            with suppress(InlaidError):
-                model.generate([user(picture, picture[:-40] if draw.random() < 0.5 else b"nothing")])
-        case 1 if runtime.name == "python":
-            with model.stream(messages):
-                pass
-        case 1:
-            runtime.run(CANCEL, model, messages)
-        case n if n < 8:
-            model.generate(messages, max_new_tokens=4)
-        case n if n < 11:
-            model.generate([user(png(), "Hi"), assistant("Yes"), *messages], max_new_tokens=4)
-        case n if n < 13:
-            model.encode([picture])
-        case n if n < 15:
-            model.processor.count(messages)
-        case _:
-            model.processor(messages, max_image_tokens=4)
+    methods = {"fail": 1, "cancel": 1, "generate": 6, "follow up": 3, "encode": 2, "count": 2, "process": 5}
+    (kind,) = draw.choices(list(methods), list(methods.values()))
+    method = "generate" if kind in ("fail", "follow up") else kind
+    send = bytes if runtime.name == "python" else lambda data: image(b64encode(data).decode())
+    messages = [user(send(picture), "a" * draw.randrange(200), *[send(picture[:-40])] * (kind == "fail"))]
+    messages[:0] = [user(send(png()), "Hi"), assistant("Yes")] * (kind == "follow up")
+    options = {"max_new_tokens": 4} if method == "generate" else {}
+    with suppress(InlaidError) if kind == "fail" else nullcontext():
+        if runtime.name != "python":
+            runtime.run(CALL, model, method, messages, options)
+        elif method == "cancel":
+            with model.stream(messages) as stream:
+                next(stream, None)
+        elif method == "encode":
+            model.encode(picture)
+        else:
+            {"generate": model.generate, "count": model.processor.count, "process": model.processor}[method](
+                messages, **options
+            )
 
 
 def long_runs(run):

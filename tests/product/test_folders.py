@@ -59,6 +59,11 @@ def nested_image_settings(folder):
     edit(folder / "processor_config.json", image_processor=json.loads(take(folder / "preprocessor_config.json")))
 
 
+def whole_numbers_with_a_point(folder):
+    for path in folder.glob("*processor_config.json"):
+        path.write_text(json.dumps(json.loads(path.read_text(), parse_int=float)))
+
+
 def saved_on_windows(folder):
     template = folder / "chat_template.jinja"
     template.write_text("{# a comment #}\n" + template.read_text().replace("\\n", "\n") + "\n")
@@ -67,7 +72,15 @@ def saved_on_windows(folder):
 
 
 @pytest.mark.parametrize(
-    "change", [template_in_json, template_in_the_tokenizer, named_templates, nested_image_settings, saved_on_windows]
+    "change",
+    [
+        template_in_json,
+        template_in_the_tokenizer,
+        named_templates,
+        nested_image_settings,
+        whole_numbers_with_a_point,
+        saved_on_windows,
+    ],
 )
 def test_every_layout_gives_the_same_tensors(runtime, tiny, tiny_checkpoint, tmp_path, change):
     folder = variant(tiny_checkpoint, tmp_path / "a model #1")

@@ -72,7 +72,7 @@ def _convert(value: Any, hint: Any) -> Any:
             return number
     elif origin is Literal:
         for choice in arguments:
-            if isinstance(value, type(choice)) and value == choice:
+            if isinstance(value, str | int | float) and value == choice and (value is True) == (choice is True):
                 return choice
     elif origin is tuple:
         if isinstance(value, list | tuple) and len(value) == len(arguments):
