@@ -2,7 +2,6 @@
 
 import random
 import threading
-from base64 import b64encode
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from time import perf_counter
 
@@ -18,10 +17,12 @@ from support.conversations import assistant, image, png, user
 from support.paths import ROOT
 
 WARM_UP, CALLS = 600, 2000
-# Pictures go as base64 and results stay behind: the browser's debugger would keep every byte that is fetched.
+PICTURES = [png(*random.Random(seed).choices(range(1, 301), k=2), seed) for seed in range(300)]
+# Pictures are sent once, and results stay behind: the browser's debugger keeps every byte that passes through it.
 CALL = """async (model, method, messages, options) => {
     for (const part of messages.flatMap(({ content }) => content).filter(({ image }) => image)) {
-        part.image = Uint8Array.from(atob(part.image), (letter) => letter.charCodeAt(0));
+        const [number, cut, trailer] = part.image;
+        part.image = new Blob([pictures[number].subarray(0, -cut || undefined), trailer]);
     }
     const controller = new AbortController();
     const onProgress = ({ stage }) => stage === "prefill" && controller.abort();
@@ -54,14 +55,19 @@ def _started(name):
 
 
 def _mixed_call(runtime, model, draw):
-    """A new picture of a new size each time. One call in twenty fails, and one is cancelled."""
-    picture = png(draw.randint(1, 300), draw.randint(1, 300), draw.getrandbits(30))
+    """A trailer makes each file new to the caches. One call in twenty fails, and one is cancelled."""
+
+    def picture(number, cut=0, trailer=""):
+        if runtime.name != "python":
+            return image([number, cut, trailer])
+        return image(PICTURES[number][: -cut or None] + trailer.encode())
+
+    new = picture(draw.randrange(len(PICTURES)), trailer=str(draw.random()))
     methods = {"fail": 1, "cancel": 1, "generate": 6, "follow up": 3, "encode": 2, "count": 2, "process": 5}
     (kind,) = draw.choices(list(methods), list(methods.values()))
     method = "generate" if kind in ("fail", "follow up") else kind
-    send = bytes if runtime.name == "python" else lambda data: image(b64encode(data).decode())
-    messages = [user(send(picture), "a" * draw.randrange(200), *[send(picture[:-40])] * (kind == "fail"))]
-    messages[:0] = [user(send(png()), "Hi"), assistant("Yes")] * (kind == "follow up")
+    messages = [user(new, "a" * draw.randrange(200), *[picture(0, cut=40)] * (kind == "fail"))]
+    messages[:0] = [user(picture(0), "Hi"), assistant("Yes")] * (kind == "follow up")
     options = {"max_new_tokens": 4} if method == "generate" else {}
     with suppress(InlaidError) if kind == "fail" else nullcontext():
         if runtime.name != "python":
@@ -70,7 +76,7 @@ def _mixed_call(runtime, model, draw):
             with model.stream(messages) as stream:
                 next(stream, None)
         elif method == "encode":
-            model.encode(picture)
+            model.encode(new)
         else:
             {"generate": model.generate, "count": model.processor.count, "process": model.processor}[method](
                 messages, **options
@@ -84,6 +90,8 @@ def long_runs(run):
     for name in run.runtimes:
         with _started(name) as (runtime, processes):
             model, draw, samples = runtime.model(folder, cache_bytes=4 << 20), random.Random(run.seed), []
+            if name != "Python":
+                runtime.run("(given) => { globalThis.pictures = given; }", PICTURES)
             for number in range(WARM_UP + CALLS):
                 _mixed_call(runtime, model, draw)
                 if number % 20 == 0:

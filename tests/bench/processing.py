@@ -10,6 +10,9 @@ def _peers(runtime, family, case):
         return ("torchvision",) if runtime == "Python" and family.startswith("Qwen") else ()
     if case == "30,000 tokens" and family != "SmolVLM":  # the others have stand-in vocabularies
         return ()
+    # transformers.js fails on several pictures for Qwen. The 48 MP case has the output of the 12 MP one.
+    if runtime != "Python" and family.startswith("Qwen") and case in ("8 pictures", "48 MP"):
+        return ()
     if (family == "Florence-2" and case == "8 pictures") or (family == "LLaVA-NeXT" and runtime != "Python"):
         return ()
     return PEERS[runtime]

@@ -18,7 +18,8 @@ def _square(side):
 
 _CLIP = {"size": {"shortest_edge": 336}, "crop_size": _square(336), "do_center_crop": True}
 _PINPOINTS = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
-_AREAS = {"min_pixels": 3136, "max_pixels": 12845056}
+_MERGING = {"merge_size": 2, "temporal_patch_size": 2}
+_AREAS = _MERGING | {"patch_size": 14, "min_pixels": 3136, "max_pixels": 12845056}
 
 # A stand-in folder, with the published model's picture settings and token counts.
 FAMILIES = {
@@ -27,7 +28,7 @@ FAMILIES = {
     "LLaVA-NeXT": ("llava-next", _CLIP | {"image_grid_pinpoints": _PINPOINTS}, {"patch_size": 14}),
     "Janus": ("janus-hf", {"size": _square(384)}, {"num_image_tokens": 576}),
     "Qwen2.5-VL": ("qwen2.5", _AREAS, {}),
-    "Qwen3-VL": ("qwen3", {"size": {"shortest_edge": 65536, "longest_edge": 16777216}}, {}),
+    "Qwen3-VL": ("qwen3", _MERGING | {"size": {"shortest_edge": 65536, "longest_edge": 16777216}}, {}),
     "Gemma 3": ("gemma3", {"size": _square(896)}, {"image_seq_length": 256}),
     "PaliGemma": ("paligemma", {"size": _square(448), "image_seq_length": 1024}, {}),
     "Florence-2": ("florence2", {"size": _square(768), "image_seq_length": 577}, {}),
@@ -41,13 +42,23 @@ def family_folder(name, home, javascript=False):
     if javascript and name == "Janus":  # transformers.js reads DeepSeek's format, with a template and two more tags
         subject, pixels = "janus-pro", {"image_size": 384}
         settings = settings | {"image_start_tag": "<begin_of_image>", "image_end_tag": "<end_of_image>"}
+    # transformers.js needs these spelled out, as published conversions have them.
+    pixels = pixels | {"do_resize": True, "do_rescale": True, "do_normalize": True, "rescale_factor": 1 / 255}
+    if javascript and name == "Qwen3-VL":
+        pixels |= {"min_pixels": 65536, "max_pixels": 16777216}
+    if name == "Qwen2.5-VL":
+        pixels |= families.CLIP
     changes = {"preprocessor_config": pixels, "processor_config": settings}
     if name == "Qwen3-VL":
         changes["video_preprocessor_config"] = {"size": {"shortest_edge": 4096, "longest_edge": 25165824}}
+    if name == "Gemma 3":
+        marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+        changes["tokenizer_config"] = marks
     folder = families.build(subject, home / f"{subject}-{javascript}", **changes)
     if javascript:  # which finds a template only in the tokenizer's config
         path, config = folder / "chat_template.jinja", families.read(folder, "tokenizer_config")
-        template = path.read_text() if path.exists() else "{% for m in messages %}{{ m.content }}{% endfor %}"
+        plain = [{"name": "default", "template": "{% for m in messages %}{{ m.content }}{% endfor %}"}]
+        template = path.read_text() if path.exists() else plain
         if path.exists() or name == "Janus":
             (folder / "tokenizer_config.json").write_text(json.dumps(config | {"chat_template": template}))
     return folder
