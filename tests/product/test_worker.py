@@ -15,7 +15,11 @@ DIES = """async (url, messages) => {
     return [errors.map(({ code, message }) => [code, message]), again.tokenIds.length];
 }"""
 IN_NODE = """process.on("worker", (worker) => spawned.push(worker));
-    const kill = (worker) => worker.terminate();"""
+    const kill = (worker) => {
+        // ONNX Runtime aborts the process if its thread is stopped inside a call. This waits until it is between two.
+        process.emit("exit");
+        worker.terminate();
+    };"""
 IN_A_PAGE = """globalThis.Worker = class extends Worker {
         constructor(...given) { super(...given); spawned.push(this); }
     };
