@@ -1,6 +1,7 @@
 """The benchmark's figures as tables and a chart. With `--write` they replace those in docs/performance.md."""
 
 import re
+import subprocess
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -202,4 +203,5 @@ def report(results, write):
         text = re.sub(f"<!-- {name} -->.*?<!-- end -->", lambda _, block=block: block, text, flags=re.DOTALL)
     if write:
         page.write_text(text, encoding="utf-8")
+        subprocess.run(["npx", "biome", "format", "--write", page], cwd=ROOT, check=True)
         (ROOT / "docs/performance.svg").write_text(chart.draw(summary(results), times), encoding="utf-8")
