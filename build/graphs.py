@@ -15,31 +15,65 @@ HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 FUSED_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 FLOAT, DOUBLE, UINT8, FLOAT16 = 1, 11, 2, 10
 
+
+class Mix(NamedTuple):
+    """Multiplies the bytes of `window` by `weight`. `body` makes `sum`, and `level` rounds and clamps such a sum."""
+
+    weight: str  # its type
+    body: str
+    level: str
+
+
 # Pillow's level is (2²¹ + Σ w·x) >> 22, which overflows float32's 24 bits. With w = (high + low)·2¹¹, where high is
 # whole and low is a fraction, both sums are exact in any order, and flooring the second loses nothing that the shift
 # would keep. `weight` has a block's high rows and then its low ones, so that one product makes both sums.
 # QuantizeLinear rounds ties to even where Pillow rounds up, so its scale is a hair under 2¹¹.
-SPLIT = f"""
+SPLIT = Mix(
+    "float",
+    f"""
     x = Cast<to = {FLOAT}>(window)
     both = MatMul(weight, x)
     coarse, fine = Split<axis = -2, num_outputs = 2>(both)
     carry = Floor(fine)
     sum = Add(coarse, carry)
     scale = Constant<value = float {{{2048 - 2**-10}}}>()
-    mixed = QuantizeLinear(sum, scale)
-"""
-# Past a few hundred taps even the split sums overflow. float64 holds them whole: `weight` is then w / 2²².
-WIDE = f"""
+    """,
+    "QuantizeLinear({}, scale)",
+)
+# With more taps it is quicker to multiply bytes, though that takes three sums: `weight` has rows for each of w's digits
+# in base 256, plus 128. Both factors are unsigned, because some CPUs saturate on signed ones. The rest is as above.
+DIGITS = Mix(
+    "uint8",
+    f"""
+    step = Constant<value = float {{{1 / 256}}}>()
+    unit = Constant<value = float {{1}}>()
+    middle = Constant<value = uint8 {{128}}>()
+    sums = com.microsoft.MatMulIntegerToFloat(weight, window, step, unit, middle)
+    by_digit = Reshape(sums, digit_shape)
+    upper, fine = Split<axis = -2, num_outputs = 2>(by_digit)
+    places = Constant<value = float[1, 2] {{65536, 256}}>()
+    coarse = MatMul(places, upper)
+    carry = Floor(fine)
+    sum = Add(coarse, carry)
+    scale = Constant<value = float {{{16384 - 2**-9}}}>()
+    """,
+    "QuantizeLinear({}, scale)",
+)
+# Past 512 taps a digit's sum could overflow too. float64 holds them whole: `weight` is then w / 2²².
+WIDE = Mix(
+    "float",
+    f"""
     x = Cast<to = {DOUBLE}>(window)
     exact = Cast<to = {DOUBLE}>(weight)
-    sum = MatMul(exact, x)
-    single = Constant<value = double {{0.5}}>()
-    rounded = Add(sum, single)
+    product = MatMul(exact, x)
+    half = Constant<value = double {{0.5}}>()
+    rounded = Add(product, half)
     black = Constant<value = double {{0}}>()
     white = Constant<value = double {{255}}>()
-    clamped = Clip(rounded, black, white)
-    mixed = Cast<to = {UINT8}>(clamped)
-"""
+    sum = Clip(rounded, black, white)
+    """,
+    f"Cast<to = {UINT8}>({{}})",
+)
 COPY = "mixed = Identity(window)"
 # Over white, (c·a + 255·(255 − a) + 127) // 255 is 255 + (c − 255)·a / 255 to the nearest level, with no ties.
 FLATTEN = f"""
@@ -104,22 +138,33 @@ def along(mix: str, inputs: str = "") -> Scan:
     )
 
 
-def across(mix: str) -> Scan:
+def resample_along(mix: Mix) -> Scan:
+    shape = "digit_shape = Constant<value = int64[3] {0, 3, -1}>()" * (mix is DIGITS)
+    return along(f"{shape} {mix.body} mixed = {mix.level.format('sum')}", f", {mix.weight}[?, ?, ?] weight")
+
+
+def across(mix: Mix) -> Scan:
     """Mix whole lines, a block of output rows at a time."""
     return Scan(
-        {"tap": "int32[?, ?]", "tap_weight": "float[?, ?]"},
+        {"tap": "int32[?, ?]", "tap_weight": f"{mix.weight}[?, ?]"},
         f"""
         gathered = Gather(flat, tap)
         window = Flatten<axis = 1>(gathered)
-        {mix.replace("(weight", "(tap_weight").replace("mixed =", "strip =")}
+        {"digit_shape = Constant<value = int64[2] {3, -1}>()" * (mix is DIGITS)}
+        {mix.body.replace("(weight", "(tap_weight")}
+        in_line = Flatten<axis = 0>(sum)
+        strip = {mix.level.format("in_line")}
         """,
     )
 
 
-def pack(output: str) -> Scan:
+def pack(output: str, divides: bool) -> Scan:
     """Cut patches out and normalise them, with the reference's float32 operations in the reference's order."""
-    divide = "Div(centred, deviation)"
-    finish = f"normal = {divide} strip = Cast<to = {FLOAT16}>(normal)" if output == "float16" else f"strip = {divide}"
+    lines, last = "", "Sub(scaled, mean)"
+    if divides:
+        lines, last = f"centred = {last} deviation = Gather(deviations, channel)", "Div(centred, deviation)"
+    if output == "float16":
+        lines, last = f"{lines} normal = {last}", f"Cast<to = {FLOAT16}>(normal)"
     return Scan(
         {"row": "int32[?]", "channel": "int32[]"},
         f"""
@@ -129,11 +174,10 @@ def pack(output: str) -> Scan:
         x = Cast<to = {FLOAT}>(levels)
         scaled = Div(x, divisor)
         mean = Gather(means, channel)
-        centred = Sub(scaled, mean)
-        deviation = Gather(deviations, channel)
-        {finish}
+        {lines}
+        strip = {last}
         """,
-        ", int32[?, 1] shifts, float divisor, float[?, ?] means, float[?, ?] deviations",
+        ", int32[?, 1] shifts, float divisor, float[?, ?] means" + ", float[?, ?] deviations" * divides,
         output,
     )
 
@@ -194,9 +238,9 @@ def attend(kind: int) -> str:
     }}"""
 
 
-WEIGHT = ", float[?, ?, ?] weight"
-ALONG = {"along": along(SPLIT, WEIGHT), "along_wide": along(WIDE, WEIGHT), "unpack": along(COPY)}
-ACROSS = {"across": across(SPLIT), "across_wide": across(WIDE)}
+MIXES = {"split": SPLIT, "digits": DIGITS, "wide": WIDE}
+ALONG = {f"along_{name}": resample_along(mix) for name, mix in MIXES.items()} | {"unpack": along(COPY)}
+ACROSS = {f"across_{name}": across(mix) for name, mix in MIXES.items()}
 GRAPHS = {
     **{name: scans(step) for name, step in (ALONG | ACROSS).items()},
     **{f"{first}_{second}": scans(ALONG[first], ACROSS[second]) for first in ALONG for second in ACROSS},
@@ -204,8 +248,10 @@ GRAPHS = {
     "turn": scans(TURN),
     "border": BORDER,
     "same": SAME,
-    "pack_float32": scans(pack("float")),
-    "pack_float16": scans(pack("float16")),
+    "pack_float32": scans(pack("float", divides=True)),
+    "pack_float16": scans(pack("float16", divides=True)),
+    "pack_folded_float32": scans(pack("float", divides=False)),
+    "pack_folded_float16": scans(pack("float16", divides=False)),
     "splice_float32": splice("float"),
     "splice_float16": splice("float16"),
     "trim_float32": trim("float"),

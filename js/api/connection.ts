@@ -3,6 +3,7 @@
 import { platform } from "#platform";
 import { InlaidError, InputError } from "./errors";
 import type { Call, CallEvent, FromWorker, Thread } from "./protocol";
+import { tensorOver } from "./tensor";
 
 interface Pending {
   resolve(value: unknown): void;
@@ -78,6 +79,10 @@ export class Connection {
         this.#abandon(message.task, error);
       }
     } else if ("value" in message) {
+      for (const [parcel, tensors] of message.shipments ?? []) {
+        const memory = new Uint8Array(platform.unwrap(parcel));
+        for (const [tensor, start] of tensors) tensor.data = tensorOver(tensor.type, tensor.dims, memory, start).data;
+      }
       pending?.resolve(message.value);
     } else if (message.error.name === "Fatal") {
       this.#die(message.error.message, message.error.code);

@@ -37,7 +37,12 @@ export interface Failure {
 
 export type ToWorker = { assets: Assets; base: string } | { task: number; call: Call } | { task: number; abort: true };
 
-export type FromWorker = { task: number } & ({ event: CallEvent } | { value: unknown } | { error: Failure });
+/** A buffer on its way from a lane to the caller, in whatever form the platform moves best. */
+export type Parcel = Transferable;
+/** A parcel, and the tensors in a value that still lack their `data`, each with the element that it starts at. */
+export type Shipment = [parcel: Parcel, tensors: [tensor: Tensor, start: number][]];
+export type Outcome = { value: unknown; shipments?: Shipment[] } | { error: Failure };
+export type FromWorker = { task: number } & ({ event: CallEvent } | Outcome);
 
 /** The key that marks a value which JSON cannot hold. */
 export const TAG = "\0";
@@ -55,6 +60,7 @@ export interface Platform {
   base(): string;
   assets(): Assets;
   spawn(onMessage: (message: FromWorker) => void, onDeath: (cause: string) => void): Thread;
+  unwrap(parcel: Parcel): ArrayBuffer;
   /** A path or a URL as a URL, or undefined if `name` can only be a hub id. */
   locate(name: string, mayBeId: boolean): URL | undefined;
   read(url: URL, signal?: AbortSignal): Promise<Blob>;

@@ -42,6 +42,8 @@ export const platform: Platform = {
     };
   },
 
+  unwrap: (parcel) => parcel as ArrayBuffer,
+
   locate: (name, mayBeId) => (mayBeId ? undefined : new URL(name, platform.base())),
 
   async read(url, signal) {

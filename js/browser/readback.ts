@@ -6,6 +6,7 @@
  */
 import { alphaIsAll, exifOrientation } from "../worker/decoding";
 import { type Decoded, HostFailure } from "../worker/host";
+import { borrow, giveBack } from "../worker/pool";
 
 export const AS_STORED: ImageBitmapOptions = { premultiplyAlpha: "none", colorSpaceConversion: "none" };
 
@@ -54,7 +55,7 @@ async function largestError(route: Route, kind: keyof typeof KNOWN): Promise<num
   return picture.data.reduce((largest, level, at, data) => {
     if (at % 4 === 3) return largest;
     const known = knownPixel((at >> 2) % KNOWN_SIDE, Math.floor(at / 4 / KNOWN_SIDE));
-    const truth = overWhite(known[at % 4], kind === "opaque" ? 255 : known[3]);
+    const truth = overWhite(known[picture.blueFirst ? 2 - (at % 4) : at % 4], kind === "opaque" ? 255 : known[3]);
     return Math.max(largest, Math.abs(overWhite(level, picture.alpha ? data[at | 3] : 255) - truth));
   }, 0);
 }
@@ -65,11 +66,11 @@ async function throughFrame(bitmap: ImageBitmap): Promise<Decoded | undefined> {
   try {
     if (!frame.visibleRect || !/^(RGB|BGR)[AX]$/.test(frame.format ?? "")) return undefined;
     const { width, height } = frame.visibleRect;
-    const data = new Uint8Array(width * height * 4);
+    const data = borrow(width * height * 4);
     await frame.copyTo(data);
-    if (frame.format?.startsWith("BGR")) swapRedAndBlue(data);
     const alpha = frame.format?.endsWith("A") === true && !alphaIsAll(255, data);
-    return { data, width, height, channels: 4, alpha, orientation: exifOrientation(frame.rotation, frame.flip) };
+    const [orientation, blueFirst] = [exifOrientation(frame.rotation, frame.flip), frame.format?.startsWith("BGR")];
+    return { data, width, height, channels: 4, alpha, orientation, blueFirst, free: () => giveBack(data) };
   } finally {
     frame.close();
   }
@@ -83,12 +84,4 @@ async function throughCanvas(bitmap: ImageBitmap): Promise<Decoded | undefined> 
   const data = new Uint8Array(context.getImageData(0, 0, width, height).data.buffer);
   context.canvas.width = 0; // frees its memory now
   return { data, width, height, channels: 4, alpha: !alphaIsAll(255, data), orientation: 1 };
-}
-
-function swapRedAndBlue(data: Uint8Array): void {
-  const words = new Int32Array(data.buffer);
-  for (let at = 0; at < words.length; at++) {
-    const word = words[at] as number;
-    words[at] = (word & 0xff00ff00) | ((word & 0xff) << 16) | ((word >> 16) & 0xff);
-  }
 }

@@ -50,6 +50,7 @@ const system: System = {
     return { post: (message, transfer) => worker.postMessage(message, transfer), stop: () => worker.terminate() };
   },
 
+  wrap: (buffer) => buffer, // through a port, Chromium would copy it
   laneBinary: (assets) => wasmBinary(assets.ortWasm, system.asset),
 
   devices: async () => [await describeGpu(), { name: "wasm", half: false, problem: null, emulated: false }],

@@ -3,6 +3,7 @@ import { Container } from "../worker/containers";
 import { alphaIsAll, decodeWith } from "../worker/decoding";
 import { header } from "../worker/header";
 import { type Decoded, HostFailure, type Pictures } from "../worker/host";
+import { discard } from "../worker/pool";
 import { readBmp } from "./bmp";
 import { frames, probeVideo } from "./video";
 
@@ -57,7 +58,8 @@ async function readWithSharp(file: Container): Promise<Decoded> {
     const [right, bottom] = [file.size.width - left - width, file.size.height - top - height];
     image.extract(file.frame).extend({ left, top, right, bottom, background: "white" });
   }
-  const { data, info } = await image.raw().toBuffer({ resolveWithObject: true });
+  const { data: buffer, info } = await image.raw().toBuffer({ resolveWithObject: true });
+  const data = await detachable(buffer);
   const { width, height, channels } = info;
   const picture = {
     data,
@@ -66,8 +68,15 @@ async function readWithSharp(file: Container): Promise<Decoded> {
     channels,
     alpha: hasAlpha && !alphaIsAll(255, data),
     orientation: file.orientation,
+    free: () => discard([data.buffer]),
   };
   return space === "cmyk" ? { ...picture, data: inksToLight(data, channels), channels: 4, alpha: hasAlpha } : picture;
+}
+
+/** The same memory in a buffer that `discard` can free. A native library's own would wait for a garbage collection. */
+async function detachable(data: Uint8Array<ArrayBuffer>): Promise<Uint8Array> {
+  const stream = new ReadableStream({ type: "bytes", start: (controller) => controller.enqueue(data) });
+  return (await stream.getReader().read()).value as Uint8Array;
 }
 
 /** Pillow's conversion, in place. sharp's goes through a press profile, which turns black into dark grey. */

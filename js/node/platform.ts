@@ -4,7 +4,7 @@ import { existsSync, openAsBlob, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, sep } from "node:path";
 import { pathToFileURL } from "node:url";
-import { Worker } from "node:worker_threads";
+import { type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
 import type { Platform } from "../api/protocol";
 import { close, createGate } from "./exit";
 
@@ -53,6 +53,13 @@ export const platform: Platform = {
       busy: (waiting) => (waiting ? worker.ref() : worker.unref()),
       release: () => false, // native libraries do not take well to being unloaded, and the next load starts at once
     };
+  },
+
+  unwrap(parcel) {
+    const port = parcel as unknown as MessagePort;
+    const buffer = receiveMessageOnPort(port)?.message;
+    port.close();
+    return buffer;
   },
 
   locate(name, mayBeId) {

@@ -20,7 +20,7 @@ const native = loadThrough(workerData, async () => (await import("onnxruntime-no
 const cores = Math.min(availableParallelism(), 4);
 
 const system: System = {
-  post: (message, transfer) => parentPort?.postMessage(message, transfer),
+  post: (message, transfer) => parentPort?.postMessage(message, transfer as ArrayBuffer[]),
   pause: () => setImmediate(),
   asset: async (url) => new Response((await readFile(new URL(url))) as BodyInit),
   pictures,
@@ -35,6 +35,14 @@ const system: System = {
     worker.on("message", onMessage);
     worker.on("error", (error) => onDeath(error.message));
     return { post: (message, transfer) => worker.postMessage(message, transfer), stop: () => worker.terminate() };
+  },
+
+  // An unread message counts against no thread's heap, so the buffer passes Python's without a garbage collection.
+  wrap(buffer) {
+    const { port1, port2 } = new MessageChannel();
+    port1.postMessage(buffer, [buffer]);
+    port1.close();
+    return port2;
   },
 
   async devices() {

@@ -4,7 +4,7 @@ import type * as Ort from "onnxruntime-common";
 import type { Assets } from "../api/protocol";
 import { ARRAYS, bytesOf, type DataType, elementCount, type Tensor, tensorOver } from "../api/tensor";
 import type { Job, Lanes } from "./lanes";
-import { allocate, borrow, discard, filled, giveBack } from "./pool";
+import { borrow, discard, giveBack } from "./pool";
 import { createSession, type Feeds, forRuntime, inTurn, type Session } from "./sessions";
 import type { Stored, System } from "./system";
 import { Held, HeldTensor } from "./wire";
@@ -18,7 +18,7 @@ function ports(metadata: readonly Ort.InferenceSession.ValueMetadata[]) {
 }
 
 function release(tensor: Ort.Tensor): void {
-  if (tensor.location === "cpu") discard([tensor.data]);
+  if (tensor.location === "cpu") discard([(tensor.data as Uint8Array).buffer]);
   tensor.dispose();
 }
 
@@ -36,30 +36,36 @@ export function graphServices(system: System, assets: Assets, lanes: Lanes) {
     },
 
     async run({ ort, session }: Session, feeds: Feeds, over: Record<string, string> = {}) {
-      await filled(Object.values(feeds).flatMap((tensor) => ("location" in tensor ? [] : tensor.data.buffer)));
       const inputs = forRuntime(ort, feeds);
       const places = Object.fromEntries(session.outputNames.map((name) => [name, inputs[over[name] ?? ""] ?? null]));
       const outputs = Object.entries(await inTurn(ort, () => session.run(inputs, places)));
       const hold = (tensor: Ort.Tensor) => new HeldTensor(tensor as Tensor & Ort.Tensor, () => release(tensor));
       // onnxruntime-node writes where it is told to, and then returns a copy as well.
       for (const [name, { data }] of outputs.filter(([name]) => over[name])) {
-        if ((data as Uint8Array).buffer !== (places[name]?.data as Uint8Array | undefined)?.buffer) discard([data]);
+        const { buffer } = data as Uint8Array;
+        if (buffer !== (places[name]?.data as Uint8Array | undefined)?.buffer) discard([buffer]);
       }
       return Object.fromEntries(outputs.filter(([name]) => !over[name]).map(([name, tensor]) => [name, hold(tensor)]));
     },
 
-    allocate: (type: DataType, dims: number[], ones: [number, number][] = []) =>
-      new HeldTensor(allocate(type, dims, ones, system.pause)),
+    output(type: DataType, dims: number[], ones: [number, number][] = []) {
+      const output = lanes.output(type, dims, ones);
+      return [new HeldTensor(output, () => lanes.drop(output)), new Held(output.home)];
+    },
+
+    async complete(pending: Promise<unknown>[]) {
+      await Promise.all(pending);
+    },
+
+    zeros: (type: DataType, dims: number[]) =>
+      new HeldTensor({ type, dims, data: new ARRAYS[type](elementCount(dims)) } as Tensor),
 
     scratch(type: DataType, dims: number[]) {
       const memory = borrow(elementCount(dims) * ARRAYS[type].BYTES_PER_ELEMENT);
       return new HeldTensor(tensorOver(type, dims, memory), () => giveBack(memory));
     },
 
-    async compute(jobs: Job[]) {
-      await filled(jobs.map(([, , , [target]]) => target.data.buffer));
-      await lanes.compute(jobs);
-    },
+    compute: (jobs: Job[]) => lanes.compute(jobs),
 
     async read([tensor, start, dims]: [Tensor | Ort.Tensor, number, number[]]) {
       const data = "getData" in tensor ? await tensor.getData(true) : tensor.data;

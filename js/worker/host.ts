@@ -29,6 +29,10 @@ export interface Decoded {
   alpha: boolean;
   /** The EXIF orientation, 1 to 8, that is still to be applied. */
   orientation: number;
+  /** Whether the colours are in the order BGR. */
+  blueFirst?: boolean;
+  /** Gives up the memory of `data`, once the core has done with it. */
+  free?(): void;
 }
 
 export interface Clip extends Header {

@@ -1,42 +1,55 @@
 /**
  * Pixel jobs run in more copies of this worker, each with one thread. A band of rows on each core is nearly twice as
  * fast as ONNX Runtime's own threads, which pass every strip between the cores, and it needs no shared memory.
+ *
+ * A caller's large tensors are made in the lanes too. Every 64 MB of buffers sets off a full garbage collection, which
+ * is cheap in a lane's small heap. Beside Pyodide it takes about as long as resizing a picture.
  */
 
-import type { Assets } from "../api/protocol";
-import { bytesOf, type Tensor } from "../api/tensor";
-import { HostFailure } from "./host";
-import { discard } from "./pool";
-import { createSession, forRuntime, inTurn, type Session } from "./sessions";
+import type { Assets, Parcel } from "../api/protocol";
+import { bytesOf, type DataType, type Tensor } from "../api/tensor";
+import { type Bytes, HostFailure } from "./host";
+import type { FromLane, Order, PixelGraph, Place, ToLane } from "./lane";
+import { borrow, discard, giveBack } from "./pool";
 import type { System } from "./system";
-import { keepBinary } from "./wasm";
 import { type Part, view } from "./wire";
-
-/** A pixel graph, which each lane loads when it first needs it. */
-export interface PixelGraph {
-  key: string;
-  model: Uint8Array;
-}
-
-export type Job = [source: Part, graph: PixelGraph, feeds: Record<string, Tensor>, target: Part];
-
-export interface ToLane {
-  lane: { assets: Assets; binary?: Blob; graph?: PixelGraph; feeds?: Record<string, Tensor> };
-}
-
-export type FromLane = { out?: ArrayBufferView; failure?: [kind: string, detail: string] };
 
 export interface Lane {
   post(message: ToLane, transfer: ArrayBuffer[]): void;
   stop(): void;
 }
 
-type Ask = (request: Omit<ToLane["lane"], "assets">, transfer: ArrayBuffer[]) => Promise<FromLane>;
+/** It has no worker yet, or has lost it, while `ask` is missing. */
+interface Slot {
+  ask?: (order: Order, transfer: ArrayBuffer[]) => Promise<FromLane>;
+}
+
+/** A tensor for the caller, whose memory is in a lane. */
+export class Output {
+  taken = false;
+
+  constructor(
+    readonly type: DataType,
+    readonly dims: number[],
+    readonly number: number,
+    /** Resolves once the memory is there. */
+    readonly home: Promise<Slot>,
+  ) {}
+}
+
+export type Job = [
+  source: Part,
+  graph: PixelGraph,
+  feeds: Record<string, Tensor>,
+  target: [tensor: Tensor | Output, start: number, dims: number[]],
+];
 
 export class Lanes {
-  /** A slot with nothing in it has no worker yet, or has lost it. */
-  readonly #idle: { ask?: Ask }[];
-  readonly #waiting: ((slot: { ask?: Ask }) => void)[] = [];
+  readonly #idle: Slot[];
+  readonly #waiting: { only?: Slot; resolve(slot: Slot): void }[] = [];
+  #outputs = 0;
+  #making: Promise<unknown> = Promise.resolve();
+  #hurry: (() => void)[] = [];
 
   constructor(
     private readonly system: System,
@@ -47,11 +60,30 @@ export class Lanes {
 
   /** Starts every lane ahead of the first picture, which will report any failure. */
   warm(): void {
-    for (const _ of [...this.#idle]) this.#withLane((ask) => ask({}, [])).catch(() => {});
+    for (const slot of [...this.#idle]) this.#send({ warm: true }, [], slot).catch(() => {});
+  }
+
+  /** Starts on a tensor of zeros, with runs of `ones`. Until there are jobs, it leaves the other cores to decoders. */
+  output(type: DataType, dims: number[], ones: [number, number][]): Output {
+    const number = ++this.#outputs;
+    const turn = Promise.race([this.#making, new Promise<void>((resolve) => this.#hurry.push(resolve))]);
+    const home = turn.then(async () => (await this.#send({ make: number, type, dims, ones })).slot);
+    this.#making = home.catch(() => {}); // whoever uses it gets the failure
+    return new Output(type, dims, number, home);
+  }
+
+  async take(output: Output): Promise<Parcel> {
+    output.taken = true;
+    return (await this.#send({ take: output.number }, [], await output.home)).parcel as Parcel;
+  }
+
+  drop({ taken, home, number }: Output): void {
+    if (!taken) home.then((slot) => this.#send({ drop: number }, [], slot)).catch(() => {});
   }
 
   /** Waits for every job that has begun, even if one fails: it would write into memory that is about to be reused. */
   async compute(jobs: Job[]): Promise<void> {
+    for (const resolve of this.#hurry.splice(0)) resolve();
     const carry = async () => {
       for (let job = jobs.shift(); job; job = jobs.shift()) await this.#run(job);
     };
@@ -60,63 +92,66 @@ export class Lanes {
     for (const result of results) if (result.status === "rejected") throw result.reason;
   }
 
-  async #run([source, graph, feeds, target]: Job): Promise<void> {
+  async #run([source, graph, given, [target, start, dims]]: Job): Promise<void> {
     const band = view(source);
-    const data = new Uint8Array(band.data as Uint8Array);
-    const request = { graph, feeds: { ...feeds, lines: { ...band, data } as Tensor } };
-    const { out } = await this.#withLane((ask) => ask(request, [data.buffer]));
-    bytesOf(view(target).data).set(bytesOf(out as ArrayBufferView));
-    discard([out]);
-  }
-
-  async #withLane(work: (ask: Ask) => Promise<FromLane>): Promise<FromLane> {
-    const slot = this.#idle.pop() ?? (await new Promise<{ ask?: Ask }>((resolve) => this.#waiting.push(resolve)));
-    try {
-      slot.ask ??= await this.#start(() => Object.assign(slot, { ask: undefined }));
-      return await work(slot.ask);
-    } finally {
-      (this.#waiting.shift() ?? ((free) => this.#idle.push(free)))(slot);
+    const data = borrow(band.data.length, 8);
+    data.set(band.data as Bytes);
+    const feeds = { ...given, lines: { ...band, data } as Tensor };
+    const into: Place | undefined = target instanceof Output ? [target.number, start] : undefined;
+    const { made, spent } = await this.#send({ run: { graph, feeds, into } }, [data.buffer]);
+    giveBack(spent as Bytes);
+    if (!made) return; // the output is in the lane that ran it
+    if (target instanceof Output) {
+      await this.#send({ write: made, into: [target.number, start] }, [made.buffer], await target.home);
+    } else {
+      bytesOf(view([target, start, dims]).data).set(made);
+      discard([made.buffer]);
     }
   }
 
-  async #start(onLoss: () => void): Promise<Ask> {
+  /** Gives an order to the first lane that is free, or `only` to one. Those that only it can do come first. */
+  async #send(order: Order, transfer: ArrayBuffer[] = [], only?: Slot): Promise<FromLane & { slot: Slot }> {
+    const slot =
+      remove(this.#idle, (idle) => idle === (only ?? idle)) ??
+      (await new Promise<Slot>((resolve) => this.#waiting.push({ only, resolve })));
+    try {
+      slot.ask ??= await this.#start(() => Object.assign(slot, { ask: undefined }));
+      return { ...(await slot.ask(order, transfer)), slot };
+    } finally {
+      const next = remove(this.#waiting, ({ only }) => only === slot) ?? remove(this.#waiting, ({ only }) => !only);
+      if (next) next.resolve(slot);
+      else this.#idle.push(slot);
+    }
+  }
+
+  async #start(onLoss: () => void): Promise<Required<Slot>["ask"]> {
     let binary = await this.system.laneBinary?.(this.assets);
-    let [resolve, reject] = [(_: FromLane) => {}, (_: HostFailure) => {}];
-    const lose = (failure: HostFailure) => {
-      lane.stop(); // WebAssembly may not be sound after a failure
-      onLoss();
-      reject(failure);
+    let current: { order: Order; resolve(answer: FromLane): void; reject(failure: HostFailure): void } | undefined;
+    const fail = (failure: HostFailure, lost: boolean) => {
+      if (lost) {
+        lane.stop();
+        onLoss();
+      }
+      current?.reject(failure);
     };
     const lane = this.system.spawnLane(
-      (answer) => (answer.failure ? lose(new HostFailure(...answer.failure)) : resolve(answer)),
-      (cause) => lose(new HostFailure("runtime", `a pixel worker stopped: ${cause}`)),
+      (answer) => {
+        if (!answer.failure) return current?.resolve(answer);
+        // WebAssembly may not be sound after a failure. Any other must not cost overlapping calls their outputs.
+        fail(new HostFailure(...answer.failure), !!current && ("run" in current.order || "warm" in current.order));
+      },
+      (cause) => fail(new HostFailure("runtime", `a pixel worker stopped: ${cause}`), true),
     );
-    return (request, transfer) =>
-      new Promise((...settle) => {
-        [resolve, reject] = settle;
-        lane.post({ lane: { ...request, assets: this.assets, binary } }, transfer);
+    return (order, transfer) =>
+      new Promise((resolve, reject) => {
+        current = { order, resolve, reject };
+        lane.post({ order, assets: this.assets, binary }, transfer);
         binary = undefined; // it keeps that
       });
   }
 }
 
-const sessions = new Map<string, Session>();
-
-/** A lane's own side. */
-export async function answer(system: System, { assets, binary, graph, feeds = {} }: ToLane["lane"]): Promise<void> {
-  try {
-    if (binary) keepBinary(assets.ortWasm, binary);
-    await system.runtime(null, assets);
-    if (!graph) return system.post({}, []);
-    const { ort, session } = sessions.get(graph.key) ?? (await createSession(system, assets, graph.model, {}, null));
-    sessions.set(graph.key, { ort, session });
-    const out = (await inTurn(ort, () => session.run(forRuntime(ort, feeds)))).out?.data as Uint8Array<ArrayBuffer>;
-    system.post({ out }, [out.buffer]);
-    discard(Object.values(feeds).map(({ data }) => data));
-  } catch (error) {
-    system.post(
-      { failure: error instanceof HostFailure ? [error.kind, error.detail] : ["runtime", String(error)] },
-      [],
-    );
-  }
+function remove<T>(list: T[], fits: (member: T) => boolean): T | undefined {
+  const at = list.findIndex(fits);
+  return at < 0 ? undefined : list.splice(at, 1)[0];
 }

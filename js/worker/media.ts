@@ -14,11 +14,12 @@ interface Media {
 
 const opened = (bytes: Bytes) => ({ ref: new Held<Media>({ bytes }), size: bytes.length });
 
-function forCore({ data, width, height, channels, alpha, orientation }: Decoded) {
+function forCore({ data, width, height, channels, alpha, orientation, blueFirst, free }: Decoded) {
   return {
-    pixels: new HeldTensor({ type: "uint8", dims: [height, width, channels], data } as Tensor),
+    pixels: new HeldTensor({ type: "uint8", dims: [height, width, channels], data } as Tensor, free),
     alpha,
     orientation,
+    blue_first: blueFirst,
   };
 }
 

@@ -1,13 +1,13 @@
 /** The worker's life: start Python, then run calls as they come. */
 
-import type { Assets, Call, CallEvent, Location, ToWorker } from "../api/protocol";
-import { isTensor } from "../api/tensor";
-import { type Bridge, type Outcome, runCall } from "./core";
+import type { Assets, Call, CallEvent, Location, Outcome, ToWorker } from "../api/protocol";
+import { type Bridge, runCall } from "./core";
 import { Folder, type Watch } from "./folder";
-import { answer, Lanes, type ToLane } from "./lanes";
-import { filled } from "./pool";
+import { answer, type ToLane } from "./lane";
+import { Lanes } from "./lanes";
 import { startPython } from "./python";
 import { Queues } from "./queue";
+import { type Delivery, deliver } from "./results";
 import { services } from "./services";
 import type { System } from "./system";
 import { Held, heldCount } from "./wire";
@@ -17,7 +17,7 @@ const IN_TURN = ["load", "encode", "generate", "dispose"];
 
 type Emscripten = { _module: { HEAP8: Int8Array } };
 
-const failure = (name: string, code: string, message: string): Outcome => ({ error: { name, code, message } });
+const failure = (name: string, code: string, message: string): Delivery => ({ error: { name, code, message } });
 
 /** Returns the handler for the worker's messages. */
 export function serve(system: System): (message: ToWorker | ToLane) => void {
@@ -31,7 +31,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     return { start, resume, heapBytes: () => (python as unknown as Emscripten)._module.HEAP8.length };
   }
 
-  async function run(task: number, call: Call, signal: AbortSignal): Promise<Outcome> {
+  async function run(task: number, call: Call, signal: AbortSignal): Promise<Delivery> {
     const emit = (event: CallEvent) => system.post({ task, event }, []);
     const watch: Watch = { signal, report: (progress) => emit({ progress }) };
     const loading = call.method === "load";
@@ -50,11 +50,16 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     }
     if (loading) watch.report({ stage: "start", done: 1, total: 1 });
     if (call.method === "memory") return { value: { pythonHeap: bridge.heapBytes(), held: heldCount() } };
+    const finish = async (outcome: Outcome) =>
+      "error" in outcome
+        ? outcome
+        : deliver(outcome.value, setup.lanes).catch((error) => failure("InlaidError", "runtime", error.detail));
     const context = {
       services: services(system, setup.assets, setup.lanes, setup.base, watch),
       signal,
       emit,
       pause: system.pause,
+      finish,
     };
     // The bridge catches every Python exception, so anything thrown here has broken the interpreter itself.
     return runCall(bridge, task, call, context).catch((error) =>
@@ -71,30 +76,20 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     const { signal } = controller;
     if (method !== "dispose") running.set(task, { target, controller });
     const start = () => run(task, call, signal);
-    let outcome = await (IN_TURN.includes(method) ? turns.run(target, start) : start());
-    if (signal.reason === "disposed") outcome = failure("InlaidError", "disposed", "this object has been disposed");
+    let delivery = await (IN_TURN.includes(method) ? turns.run(target, start) : start());
+    if (signal.reason === "disposed") delivery = failure("InlaidError", "disposed", "this object has been disposed");
     running.delete(task);
-    const buffers = [...buffersIn(outcome, new Set())];
-    await filled(buffers);
-    system.post({ task, ...outcome }, buffers);
+    const { transfer = [], ...outcome } = delivery;
+    system.post({ task, ...outcome }, transfer);
     if (method === "load" && "value" in outcome) setup.lanes.warm();
   }
 
   return (message) => {
-    if ("assets" in message) {
+    if ("order" in message) answer(system, message);
+    else if ("assets" in message) {
       setup = { ...message, bridge: startBridge(message.assets), lanes: new Lanes(system, message.assets) };
       setup.bridge.catch(() => {}); // each call reports it
-    } else if ("lane" in message) answer(system, message.lane);
-    else if ("abort" in message) running.get(message.task)?.controller.abort();
+    } else if ("abort" in message) running.get(message.task)?.controller.abort();
     else handle(message.task, message.call);
   };
-}
-
-/** A result's tensors were made for it alone, so they move to the caller and are not copied. */
-function buffersIn(value: unknown, found: Set<ArrayBuffer>): Set<ArrayBuffer> {
-  if (isTensor(value)) found.add(value.data.buffer as ArrayBuffer);
-  else if (typeof value === "object" && value !== null && !ArrayBuffer.isView(value)) {
-    for (const member of Object.values(value)) buffersIn(member, found);
-  }
-  return found;
 }

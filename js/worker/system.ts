@@ -1,9 +1,10 @@
 /** What differs between the browser's worker and Node's. */
 
 import type * as Ort from "onnxruntime-common";
-import type { Assets, FromWorker } from "../api/protocol";
+import type { Assets, FromWorker, Parcel } from "../api/protocol";
 import type { Bytes, Decoded, Pictures } from "./host";
-import type { FromLane, Lane } from "./lanes";
+import type { FromLane } from "./lane";
+import type { Lane } from "./lanes";
 
 export type Runtime = Pick<typeof Ort, "InferenceSession" | "Tensor">;
 
@@ -29,7 +30,7 @@ export interface Downloads {
 }
 
 export interface System {
-  post(message: FromWorker | FromLane, transfer: ArrayBuffer[]): void;
+  post(message: FromWorker | FromLane, transfer: Transferable[]): void;
   /** Lets messages in, such as one that cancels the call. */
   pause(): Promise<unknown>;
   asset(url: string): Promise<Response>;
@@ -42,6 +43,7 @@ export interface System {
   /** How many workers run pixel jobs. */
   lanes: number;
   spawnLane(onMessage: (message: FromLane) => void, onDeath: (cause: string) => void): Lane;
+  wrap(buffer: ArrayBuffer): Parcel;
   /** ONNX Runtime's WebAssembly, where each lane would otherwise download it again. */
   laneBinary?(assets: Assets): Promise<Blob>;
   /** Best first. */

@@ -21,6 +21,15 @@ export class HeldTensor extends Held<{ type: DataType; dims: readonly number[] }
 
 export type Part = [tensor: Tensor, start: number, dims: number[]];
 
+/** A run of an output's elements, which becomes a tensor over the same memory once the caller has that. */
+export class View {
+  constructor(
+    readonly tensor: unknown,
+    readonly start: number,
+    readonly dims: number[],
+  ) {}
+}
+
 export function view([tensor, start, dims]: Part): Tensor {
   return tensorOver(tensor.type, dims, tensor.data, start);
 }
@@ -74,7 +83,7 @@ export function unpack<T>([text, released, ...buffers]: [string, string, ...Uint
     if (kind === "handle") return held.get(fields.of)?.value;
     if (kind === "bytes") return buffers[fields.of];
     if (kind === "array") return tensorOver(fields.type, fields.dims, buffers[fields.of] as Uint8Array);
-    if (kind === "view") return view(revive(fields.part) as Part);
+    if (kind === "view") return new View(...(revive(fields.part) as Part));
     for (const key of Object.keys(fields)) fields[key] = revive(fields[key]);
     return value;
   };

@@ -43,14 +43,30 @@ def test_great_reductions(levels, source, target, resample):
     assert np.array_equal(levels(image(tall), ["resize", 3, target, resample]), pillow(tall, 3, target, resample))
 
 
-@pytest.mark.parametrize("source", [700, 1500, 2600, 9000])
-def test_pixels_chosen_to_make_the_largest_sums(levels, source):
-    """White wherever one output's low weights are positive, on both sides of the switch to float64."""
+@pytest.mark.parametrize(
+    ("source", "variant"), [(126, "split"), (128, "digits"), (900, "digits"), (3400, "digits"), (3420, "wide")]
+)
+def test_pixels_chosen_to_make_the_largest_sums(levels, source, variant):
+    """White wherever one part of one output's weights has one sign, on both sides of each change of graph."""
     weights = kernel(source, 40, 1, 0, 40)
-    pixels = np.zeros((2, source, 3), np.uint8)
-    signs = weights.weights[2, -1]
-    pixels[0, weights.window[2, signs > 0]] = pixels[1, weights.window[2, signs < 0]] = 255
-    assert np.array_equal(levels(image(pixels), ["resize", 40, 2, 1]), pillow(pixels, 40, 2, 1))
+    assert weights.variant == variant
+    parts = weights.weights[2, :: weights.block].astype(float) - (128 if variant == "digits" else 0)
+    pixels = np.zeros((2 * len(parts), source, 3), np.uint8)
+    for row, chosen in zip(pixels, [*(parts > 0), *(parts < 0)], strict=True):
+        row[weights.window[2, chosen]] = 255
+    rows = len(pixels)
+    assert np.array_equal(levels(image(pixels), ["resize", 40, rows, 1]), pillow(pixels, 40, rows, 1))
+    turned = pixels.transpose(1, 0, 2).copy()
+    assert np.array_equal(levels(image(turned), ["resize", rows, 40, 1]), pillow(turned, rows, 40, 1))
+
+
+@pytest.mark.parametrize("fold", [2, 16, 512])
+def test_every_tie_rounds_up(levels, fold):
+    """The triangle's weights are exact here, and halfway between stripes of n and n + 1 lies n + ½."""
+    pixels = (np.arange(255)[:, None] + np.arange(4 * fold) % 2).astype(np.uint8)[..., None].repeat(3, axis=2)
+    got = levels(image(pixels), ["resize", 4, 255, 2])
+    assert got[:, 1, 0].tolist() == list(range(1, 256))
+    assert np.array_equal(got, pillow(pixels, 4, 255, 2))
 
 
 def test_a_picture_of_many_bands(levels):

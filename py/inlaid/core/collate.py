@@ -45,15 +45,15 @@ async def make_tensors(
     outputs: Mapping[str, Output], items: Sequence[Item], drawing: Drawing, parts: list[dict[str, Any]], watch: Watch
 ) -> dict[str, Tensor]:
     """Draw the items, and make the tensors that `outputs` describe. `parts` gets each item's share of them."""
-    tensors: dict[str, Tensor] = {}
-    with watch.stage("tensors"):  # first, so that a host can get their memory ready while it decodes and resizes
+    host, tensors, pending = drawing.host, dict[str, Tensor](), []
+    with watch.stage("tensors"):  # first, so that the host gets their memory ready while it decodes and resizes
         for name, output in outputs.items():
             if isinstance(output, np.ndarray):
                 tensors[name] = output
-            elif isinstance(output, Pixels) and all(output.shape):
-                tensors[name] = await drawing.host.allocate(output.dtype, output.shape)
-            elif isinstance(output, Present) and all(output.shape):
-                tensors[name] = await drawing.host.allocate("int64", output.shape, _ones(output))
+            elif output and all(output.shape):
+                dtype, ones = (output.dtype, []) if isinstance(output, Pixels) else ("int64", _ones(output))
+                tensors[name], making = await host.output(dtype, output.shape, ones)
+                pending.append(making)
     await drawing.draw(items, watch)
     with watch.stage("tensors"):
         jobs = []
@@ -62,7 +62,8 @@ async def make_tensors(
                 for placed, part in _places(output, tensors[name]):
                     jobs += await drawing.jobs(items[placed.number], part.tensor, part.start, range(placed.plan.units))
                     parts[placed.number][name] = part
-        await drawing.host.compute(jobs)
+        await host.compute(jobs)
+        await host.complete(pending)
     return tensors
 
 

@@ -49,11 +49,12 @@ class Drawing:
     async def jobs(self, item: Item, out: Tensor, start: int, units: range) -> list[Job]:
         """Jobs that write some of a drawn item's units into `out`, normalised, from element `start` on."""
         assert item.rasters is not None
-        graph = await self.rasters.graph(f"pack_{out.dtype}")
+        normal = item.family.normal
+        graph = await self.rasters.graph(f"pack_{'folded_' * normal.folds}{out.dtype}")
         jobs, first = [], 0
         for sheet, raster in zip(item.plan.sheets, item.rasters, strict=True):
             if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
-                jobs += pack(graph, sheet, raster, item.family.normal, out, start, self.host.lanes, inside)
+                jobs += pack(graph, sheet, raster, normal, out, start, self.host.lanes, inside)
                 start += len(inside) * sheet.unit_size
             first += sheet.units
         return jobs
@@ -99,7 +100,7 @@ class Drawing:
         self, decoded: Decoded, planes: bool, item: Item, number: int, pictures: Sequence[Picture]
     ) -> dict[Picture, Raster]:
         source = item.media.frame(number)
-        raster = await self.rasters.upright(decoded["pixels"], decoded["alpha"], decoded["orientation"], planes)
+        raster = await self.rasters.upright(decoded, planes)
         if (size := (len(raster.cells), len(raster.rows))) != (source.width, source.height):
             problem = f"its header says {source.width}×{source.height} pixels, and it holds {size[0]}×{size[1]}"
             raise InputError("damaged_file", f"{item.source.where}: the file is damaged ({problem})")

@@ -36,7 +36,7 @@ async def dummy_inputs(processor: Processor, counts: Any, options: Options, watc
         item = media.data
         if media.width:
             shape = min(media.height, shrink.height), min(media.width, shrink.width), 1
-            item = await processor.host.allocate("uint8", shape)
+            item = await processor.host.zeros("uint8", shape)
         if media.times:
             rate = {"fps": media.rate} if media.kind == "video" else {}
             item = {media.kind: [item] * min(len(media.times), shrink.frames), **rate}

@@ -111,8 +111,7 @@ class Encoder:
         feeds = {"pixel_values": await self.host.scratch(port["dtype"], (*lead, 3, *size))}
         await self.host.compute(await self.processor.drawing.jobs(item, feeds["pixel_values"], 0, units))
         if mask := self._ports.get("pixel_attention_mask"):
-            ones = [(0, len(units) * size[0] * size[1])]
-            feeds[mask["name"]] = await self.host.allocate(mask["dtype"], (*lead, *size), ones)
+            feeds[mask["name"]] = np.ones((*lead, *size), mask["dtype"])
         outputs = await self.host.run(self._graph["ref"], feeds)
         return outputs["image_features" if "image_features" in outputs else self._graph["outputs"][0]["name"]]
 

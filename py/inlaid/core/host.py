@@ -6,7 +6,7 @@ Arguments and results are otherwise plain JSON data, bytes or numpy arrays, so t
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, Protocol, TypeAlias, TypedDict
 
 from numpy import ndarray
 
@@ -77,6 +77,7 @@ class Decoded(TypedDict):
     pixels: Tensor  # uint8 (height, width, channels): grey, grey and alpha, RGB, or RGB and a fourth byte
     alpha: bool  # whether the last channel is straight alpha that may be below 255; otherwise a fourth is padding
     orientation: int  # the EXIF orientation, 1 to 8, that is still to be applied
+    blue_first: NotRequired[bool]  # whether the colours are in the order BGR
 
 
 class Clip(Header):
@@ -220,8 +221,15 @@ class Graphs(Protocol):
         On "cpu" and "cuda", `over` may name an input for an output to be written over. That output is not returned.
         """
 
-    async def allocate(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]] = ()) -> Tensor:
-        """A tensor of zeros in main memory, with ones in the given half-open runs of elements."""
+    async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
+        """Start on a tensor for the caller: zeros, with ones in the given half-open runs of elements.
+
+        The core may use it only as the target of jobs. It is made in the background, which `complete` waits for.
+        """
+
+    async def complete(self, pending: Sequence[Ref]) -> None: ...
+
+    async def zeros(self, dtype: str, shape: Sequence[int]) -> Tensor: ...
 
     async def scratch(self, dtype: str, shape: Sequence[int]) -> Tensor:
         """A tensor that jobs will fill and that no caller will see, so that its memory may have been used before."""

@@ -1,5 +1,6 @@
 """The last pixel step: from a sheet's 8-bit levels to the model's units, normalised, written where they belong."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from inlaid.core.host import Array, Job, Part, Ref, Tensor
 from inlaid.core.plan import Sheet
 from inlaid.core.raster import Raster, shares
 
-STEP = 1 << 15  # values that the graph handles at a time
+STEP = 1 << 16  # values that the graph handles at a time
 
 
 class Normal(NamedTuple):
@@ -17,6 +18,11 @@ class Normal(NamedTuple):
     divisor: float
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+
+    @property
+    def folds(self) -> bool:
+        """Whether the deviation is one power of two. Folding that into the others changes no bit, and saves a pass."""
+        return len(set(self.deviation)) == 1 and math.frexp(self.deviation[0])[0] == 0.5
 
 
 def pack(
@@ -42,12 +48,10 @@ def pack(
         channels = np.arange(len(rows), dtype=np.int32) // (frames * height // count) % 3
         shifts = shifts[:1]
 
-    shared = {
-        "shifts": shifts,
-        "divisor": np.array(normal.divisor, np.float32),
-        "means": constants[0],
-        "deviations": constants[1],
-    }
+    fold = normal.deviation[0] if normal.folds else 1.0
+    shared = {"shifts": shifts, "divisor": np.array(normal.divisor * fold, np.float32), "means": constants[0] / fold}
+    if not normal.folds:
+        shared["deviations"] = constants[1]
     shape = (len(shifts), rows.shape[1] * width)
     jobs = []
     for a, b in shares(len(rows), 4 * len(units) * sheet.unit_size, lanes):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.host import Array, Host, Job, Part, Ref, Tensor
+from inlaid.core.host import Array, Decoded, Host, Job, Part, Ref, Tensor
 from inlaid.core.plan import Picture
 from inlaid.core.resample import Kernel, kernel
 
@@ -81,16 +81,18 @@ class Rasters:
             self._graphs[name, device] = (await self.host.load_graph(model, {}, device))["ref"]
         return self._graphs[name, device]
 
-    async def upright(self, pixels: Tensor, alpha: bool, orientation: int, planes: bool = False) -> Raster:
+    async def upright(self, decoded: Decoded, planes: bool) -> Raster:
         """What a person sees in decoded pixels, (height, width, channels) or with `planes` the other way round."""
+        pixels, orientation = decoded["pixels"], decoded["orientation"]
         if planes:
             channels, height, width = pixels.shape
             rows = _count(height)[:, None] + CHANNELS % channels * height
             return Raster(pixels, width, rows, _each_channel(_count(width)))
         height, width, channels = pixels.shape
         first = _count(width)[:, None] * channels
-        raster = Raster(pixels, width * channels, _each_channel(_count(height)), first + CHANNELS * (channels > 2))
-        if alpha:
+        colours = CHANNELS[:: -1 if decoded.get("blue_first") else 1] * (channels > 2)
+        raster = Raster(pixels, width * channels, _each_channel(_count(height)), first + colours)
+        if decoded["alpha"]:
             raster = await self._pass(raster, alpha=first + (channels - 1))
         if orientation >= 5:
             raster = await self._turn(raster)
@@ -200,11 +202,11 @@ class Rasters:
         along, shared = "", dict[str, Array]()
         if horizontal or always or alpha is not None or not raster.tidy:
             along, shared = _along(raster, strip, horizontal, alpha)
-        graph = await self.graph("_".join(filter(None, [along, vertical and "across" + vertical.variant])))
+        graph = await self.graph("_".join(filter(None, [along, vertical and "across_" + vertical.variant])))
 
         block = vertical.block if vertical else strip
         blocks = -(-height // block)
-        shape = (block, 3 * width) if vertical else (3 * block, width)
+        shape = (1, 3 * block * width) if vertical else (3 * block, width)
         data = await self.host.scratch("uint8", (blocks, *shape))
         read = int(vertical.window[-1, -1] - vertical.window[0, 0]) + 1 if vertical else height
         jobs = []
@@ -238,7 +240,7 @@ def _along(raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array |
     }
     feeds = {name: np.array(shape, np.int64) for name, shape in shapes.items()} | {"columns": columns}
     if horizontal:
-        return "along" + horizontal.variant, feeds | {"weight": horizontal.weights}
+        return "along_" + horizontal.variant, feeds | {"weight": horizontal.weights}
     if alpha is not None:
         return "flatten", feeds | {"alpha": alpha}
     return "unpack", feeds

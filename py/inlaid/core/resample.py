@@ -45,9 +45,9 @@ class Kernel(NamedTuple):
 
     size: int  # outputs, not counting those repeats
     window: Array  # (blocks, taps), rising
-    weights: Array  # (blocks, rows, taps): a row for each output of a block, or if split their high and then low parts
+    weights: Array  # (blocks, rows, taps): a row for each output of a block, for each part of a weight in turn
     block: int
-    variant: str  # of the graph: "" for split weights, "_wide" for whole ones
+    variant: str  # of the graph, which decides those parts
 
 
 @lru_cache(maxsize=32)
@@ -56,8 +56,10 @@ def kernel(source: int, target: int, resample: int, start: int, size: int) -> Ke
     shape, radius = _FILTERS[resample]
     scale = source / target
     stretch = max(scale, 1.0)
+    reach = 2 * radius * stretch + 1  # the most taps that one output has
+    variant = "split" if reach <= 20 else "digits" if reach <= 512 else "wide"
     # A longer block shares more of its window, but multiplies more zeros.
-    block = min(size, 16 if scale < 0.6 else 8)
+    block = min(size, 4 if variant == "digits" else 16 if scale < 0.6 else 8)
     blocks = -(-size // block)
 
     centre = (start + np.minimum(np.arange(blocks * block), size - 1) + 0.5) * scale
@@ -75,9 +77,18 @@ def kernel(source: int, target: int, resample: int, start: int, size: int) -> Ke
     whole = spread[:, :span].reshape(blocks, block, span)
     window = np.minimum(origin[:, None] + np.arange(span), source - 1).astype(np.int32)
 
+    return Kernel(size, window, _SPELLINGS[variant](whole), block, variant)
+
+
+def _split(whole: Array) -> Array:
     high = np.rint(whole / 2048)
-    low = whole / 2048 - high
-    # The largest partial sum of `low` must fit float32's 24 bits, 11 of which are its fraction.
-    if taps.shape[1] <= 64 or max(low.clip(0, None).sum(2).max(), -low.clip(None, 0).sum(2).min()) * 255 < 1 << 13:
-        return Kernel(size, window, np.concatenate([high, low], axis=1), block, "")
-    return Kernel(size, window, whole / ONE, block, "_wide")
+    return np.concatenate([high, whole / 2048 - high], axis=1)
+
+
+def _digits(whole: Array) -> Array:
+    shifted = whole.astype(np.int32) + 0x808080
+    return np.concatenate([shifted >> 16, shifted >> 8, shifted], axis=1).astype(np.uint8)
+
+
+# How each graph takes its weights. `build/graphs.py` says why each is exact.
+_SPELLINGS: dict[str, Callable[[Array], Array]] = {"split": _split, "digits": _digits, "wide": lambda w: w / ONE}

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from threading import Semaphore
 from typing import Any
@@ -116,6 +117,11 @@ def _view(part: Part) -> Array:
     return view
 
 
+def _fill(array: Array, ones: Sequence[tuple[int, int]]) -> None:
+    for start, stop in ones:
+        array.reshape(-1)[start:stop] = 1
+
+
 def _work(jobs: deque[Job]) -> None:
     while True:
         try:
@@ -148,11 +154,16 @@ class Graphs:
         with _runtime():
             return graph.run(feeds, over)
 
-    async def allocate(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]] = ()) -> Tensor:
+    async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
         array = np.zeros(shape, dtype)
-        for start, stop in ones:
-            array.reshape(-1)[start:stop] = 1
-        return array
+        return array, workers.Errand("pixels", partial(_fill, array, ones)) if ones else None
+
+    async def complete(self, pending: Sequence[workers.Errand[None] | None]) -> None:
+        for errand in filter(None, pending):
+            errand.result()
+
+    async def zeros(self, dtype: str, shape: Sequence[int]) -> Tensor:
+        return np.zeros(shape, dtype)
 
     async def scratch(self, dtype: str, shape: Sequence[int]) -> Tensor:
         return np.empty(shape, dtype)

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from concurrent.futures import Future
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from time import monotonic
@@ -20,7 +20,7 @@ class Encoded:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self._ahead: Future[Decoded] | None = None
+        self._ahead: workers.Errand[Decoded] | None = None
 
     def digest(self) -> str:
         return sha256(self.data).hexdigest()
@@ -29,11 +29,11 @@ class Encoded:
         return pictures.probe(self.data)
 
     def decode_ahead(self) -> None:
-        self._ahead = self._ahead or workers.pool("decoders").submit(pictures.decode, self.data)
+        self._ahead = self._ahead or workers.Errand("decoders", partial(pictures.decode, self.data))
 
     def decode(self) -> Decoded:
         ahead, self._ahead = self._ahead, None
-        return ahead.result() if ahead and not ahead.cancel() else pictures.decode(self.data)
+        return ahead.result() if ahead else pictures.decode(self.data)
 
 
 class Pillow:
@@ -69,16 +69,19 @@ def open_source(source: Any, max_bytes: int) -> File:
     elif isinstance(source, str):
         data = _read_path(Path(source), max_bytes)
     elif isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source) if memoryview(source).nbytes <= max_bytes else _too_large()
+        _check_size(memoryview(source).nbytes, max_bytes)
+        data = bytes(source)
     elif hasattr(source, "read"):
         data = _read_open_file(source, max_bytes)
     else:
         raise HostFailure("type")
-    return {"ref": Encoded(data), "size": len(data) if len(data) <= max_bytes else len(_too_large())}
+    _check_size(len(data), max_bytes)
+    return {"ref": Encoded(data), "size": len(data)}
 
 
-def _too_large() -> bytes:
-    raise HostFailure("too_large")
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise HostFailure("too_large")
 
 
 def _read_path(path: Path, max_bytes: int) -> bytes:
@@ -86,7 +89,8 @@ def _read_path(path: Path, max_bytes: int) -> bytes:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # a device or a pipe might never end
             raise HostFailure("missing", str(path))
-        return path.read_bytes() if status.st_size <= max_bytes else _too_large()
+        _check_size(status.st_size, max_bytes)
+        return path.read_bytes()
     except PermissionError:
         raise HostFailure("denied", str(path)) from None
     except (OSError, ValueError):
@@ -106,8 +110,7 @@ def _read_open_file(file: Any, max_bytes: int) -> bytes:
         position = file.tell()
         try:
             file.seek(0, os.SEEK_END)
-            if file.tell() > max_bytes:
-                _too_large()
+            _check_size(file.tell(), max_bytes)
             file.seek(0)
             return bytes(file.read())
         finally:
@@ -128,12 +131,12 @@ def download(url: str, max_bytes: int, seconds: float, follow: bool) -> File | s
                 return response.headers["location"]
             if not response.is_success:
                 raise HostFailure("broken", f"HTTP {response.status_code}")
-            if int(response.headers.get("content-length", 0)) > max_bytes:
-                _too_large()
+            _check_size(int(response.headers.get("content-length", 0)), max_bytes)
             for chunk in response.iter_bytes():
                 data += chunk
-                if len(data) > max_bytes or monotonic() > deadline:
-                    raise HostFailure("too_large" if len(data) > max_bytes else "timeout")
+                _check_size(len(data), max_bytes)
+                if monotonic() > deadline:
+                    raise HostFailure("timeout")
     except httpx.TimeoutException:
         raise HostFailure("timeout") from None
     except (httpx.ConnectError, httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
