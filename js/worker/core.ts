@@ -4,7 +4,7 @@ import type { Call, CallEvent, Outcome } from "../api/protocol";
 import { HostFailure } from "./host";
 import { pack, unpack } from "./wire";
 
-type Step = (task: number, text: string, buffers: Uint8Array[]) => Parameters<typeof unpack>[0];
+type Step = (task: number, packet: Uint8Array) => Uint8Array;
 
 export interface Bridge {
   start: Step;
@@ -28,7 +28,7 @@ const BREATH_MS = 15;
 
 export async function runCall<T>(bridge: Bridge, task: number, call: Call, context: Context<T>): Promise<T> {
   const { services, signal, emit, pause, finish } = context;
-  let [sent, breath, told] = [bridge.start(task, ...pack(call)), performance.now(), false];
+  let [sent, breath, told] = [bridge.start(task, pack(call)), performance.now(), false];
   for (;;) {
     const [{ events, ...message }, free] = unpack<Message>(sent);
     for (const event of events) emit(event);
@@ -49,6 +49,6 @@ export async function runCall<T>(bridge: Bridge, task: number, call: Call, conte
     }
     told ||= !answer;
     free();
-    sent = bridge.resume(task, ...pack(answer ?? { cancelled: true }));
+    sent = bridge.resume(task, pack(answer ?? { cancelled: true }));
   }
 }

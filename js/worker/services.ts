@@ -33,7 +33,8 @@ export function services(system: System, assets: Assets, lanes: Lanes, base: str
     },
 
     reserve: (tokenizer: Tokenizer, ids: number[]) => tokenizer.reserve(ids),
-    encode: (tokenizer: Tokenizer, texts: string[], opening: boolean) => tokenizer.encode(texts, opening),
+    encode: (tokenizer: Tokenizer, texts: string[], opening: boolean) =>
+      tokenizer.encode(texts, opening).map((ids) => new Int32Array(ids)),
     decode_ids: (tokenizer: Tokenizer, ids: number[]) => tokenizer.decode(ids),
     token_ids: (tokenizer: Tokenizer, tokens: string[]) => tokenizer.tokenIds(tokens),
   };

@@ -22,6 +22,15 @@ export function mendNormalizer(step: steps.Normalizer | null): void {
 }
 
 export function mendPreTokenizer(step: steps.PreTokenizer | null): void {
+  if (!step) return;
+  // The library flattens its lists with `flat`, which takes longer than finding the words did.
+  step.pre_tokenize = (given, options) => {
+    const words: string[] = [];
+    for (const text of typeof given === "string" ? [given] : given) {
+      for (const word of step.pre_tokenize_text(text, options)) words.push(word);
+    }
+    return words;
+  };
   if (step instanceof steps.SequencePreTokenizer) step.tokenizers.forEach(mendPreTokenizer);
   if (step instanceof steps.ByteLevelPreTokenizer) {
     const words = pin(step.pattern.source);

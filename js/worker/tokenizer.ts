@@ -81,7 +81,20 @@ export class Tokenizer {
   readonly #encodePlain = (text: string, first: boolean): number[] => {
     const { pre_tokenizer, model } = this.#pipeline;
     const words = pre_tokenizer?.pre_tokenize(text, { section_index: first ? 0 : 1 }) ?? [text];
-    return model(words).map((token) => model.tokens_to_ids.get(token) ?? (model.unk_token_id as number));
+    const toIds = (some: string[]) =>
+      model(some).map((token) => model.tokens_to_ids.get(token) ?? (model.unk_token_id as number));
+    if (model.fuse_unk) return toIds(words); // which joins across words
+    // Most words of a long text come again, and the library's own cache is slow to hit.
+    const [ids, known] = [[] as number[], new Map<string, number[]>()];
+    for (const word of words) {
+      let own = known.get(word);
+      if (!own) {
+        own = toIds([word]);
+        known.set(word, own);
+      }
+      for (const id of own) ids.push(id);
+    }
+    return ids;
   };
 }
 
@@ -99,6 +112,7 @@ class TokenFinder {
 
   /** The ids of the tokens that are not `reserved`, with what `between` makes of the text around them. */
   encode(text: string, first: boolean, reserved: Set<number>, between: (run: string, first: boolean) => number[]) {
+    if (this.#tokens.size === 0) return text ? between(text, first) : [];
     const ids: number[] = [];
     let done = 0;
     const encodeUpTo = (end: number) => {

@@ -1,4 +1,4 @@
-/** Values between JavaScript and Python: JSON, with byte buffers beside it. `inlaid/bridge/wire.py` is the other half. */
+/** Values between JavaScript and Python. `inlaid/bridge/wire.py` is the other half, and describes the packets. */
 
 import { TAG } from "../api/protocol";
 import { ARRAYS, bytesOf, type DataType, elementCount, isTensor, type Tensor, tensorOver } from "../api/tensor";
@@ -34,15 +34,26 @@ export function view([tensor, start, dims]: Part): Tensor {
   return tensorOver(tensor.type, dims, tensor.data, start);
 }
 
+const HEAD = 4;
+const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
+const aligned = (size: number) => Math.ceil(size / 8) * 8;
+
 const held = new Map<number, Held>();
 let count = 0;
 
 export const heldCount = () => held.size;
 
-export function pack(message: unknown): [string, Uint8Array[]] {
-  const buffers: Uint8Array[] = [];
+export function pack(message: unknown): Uint8Array {
+  const pieces: [start: number, bytes: Uint8Array][] = [];
+  let size = 0;
   const hold = (thing: Held) => held.set(++count, thing) && count;
-  const copy = (data: ArrayBufferView) => buffers.push(bytesOf(data)) - 1;
+
+  function copy(data: ArrayBufferView): [start: number, size: number] {
+    const start = size;
+    pieces.push([start, bytesOf(data)]);
+    size += aligned(data.byteLength);
+    return [start, data.byteLength];
+  }
 
   function describe(value: unknown): unknown {
     if (typeof value === "bigint") return Number(value);
@@ -71,27 +82,37 @@ export function pack(message: unknown): [string, Uint8Array[]] {
   const text = JSON.stringify(message, function (key) {
     return describe(this[key]);
   });
-  return [text, buffers];
+  const json = encoder.encode(text);
+  const first = aligned(HEAD + json.length);
+  const packet = new Uint8Array(first + size);
+  new DataView(packet.buffer).setUint32(0, json.length, true);
+  packet.set(json, HEAD);
+  for (const [start, bytes] of pieces) packet.set(bytes, first + start);
+  return packet;
 }
 
 /** The message, and a function that frees what Python has let go of. Call that once the message has been acted on. */
-export function unpack<T>([text, released, ...buffers]: [string, string, ...Uint8Array[]]): [T, () => void] {
+export function unpack<T>(packet: Uint8Array): [T, () => void] {
+  const end = HEAD + new DataView(packet.buffer, packet.byteOffset).getUint32(0, true);
+  const [message, released] = JSON.parse(decoder.decode(packet.subarray(HEAD, end)));
+  // Each in a buffer of its own, which can be posted without the rest.
+  const bytes = ([start, size]: [number, number]) => packet.slice(aligned(end) + start, aligned(end) + start + size);
   const revive = (value: unknown): unknown => {
     if (typeof value !== "object" || value === null) return value;
-    const fields = value as Record<string, unknown> & { of: number; type: DataType; dims: number[] };
+    const fields = value as Record<string, unknown> & { of: never; type: DataType; dims: number[] };
     const kind = fields[TAG];
     if (kind === "handle") return held.get(fields.of)?.value;
-    if (kind === "bytes") return buffers[fields.of];
-    if (kind === "array") return tensorOver(fields.type, fields.dims, buffers[fields.of] as Uint8Array);
+    if (kind === "bytes") return bytes(fields.of);
+    if (kind === "array") return tensorOver(fields.type, fields.dims, bytes(fields.of));
     if (kind === "view") return new View(...(revive(fields.part) as Part));
     for (const key of Object.keys(fields)) fields[key] = revive(fields[key]);
     return value;
   };
   const free = () => {
-    for (const number of JSON.parse(released)) {
+    for (const number of released) {
       held.get(number)?.free?.();
       held.delete(number);
     }
   };
-  return [revive(JSON.parse(text)) as T, free];
+  return [revive(message) as T, free];
 }

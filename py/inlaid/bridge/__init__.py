@@ -17,15 +17,15 @@ from inlaid.core.watch import cancelled
 _running: dict[int, tuple[Coroutine[Any, Any, Any], list[Any]]] = {}
 
 
-def start(task: int, text: str, buffers: Any) -> Any:
+def start(task: int, packet: Any) -> Any:
     events: list[Any] = []
-    _running[task] = calls.run(wire.unpack(text, buffers), events.append), events
+    _running[task] = calls.run(wire.unpack(packet), events.append), events
     return _advance(task, {"value": None})
 
 
-def resume(task: int, text: str, buffers: Any) -> Any:
+def resume(task: int, packet: Any) -> Any:
     """The answer is a `value`, a `failure`, or `cancelled`."""
-    return _advance(task, wire.unpack(text, buffers))
+    return _advance(task, wire.unpack(packet))
 
 
 def _advance(task: int, answer: dict[str, Any]) -> Any:

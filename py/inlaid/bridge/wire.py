@@ -1,6 +1,7 @@
-"""Values between Python and JavaScript: JSON, with byte buffers beside it. `js/worker/wire.ts` is the other half.
+"""Values between Python and JavaScript: a packet of JSON, and then the bytes that it refers to. `js/worker/wire.ts` is the other half.
 
 Whatever JSON cannot hold is an object with the key `TAG`, which JavaScript refuses in a caller's own data.
+A packet is one buffer, because each conversion costs Pyodide more than the copy.
 """
 
 import json
@@ -12,6 +13,10 @@ from pyodide.ffi import to_js
 from inlaid.core.host import Part
 
 TAG = "\0"
+HEAD = 4  # bytes, which hold the length of the JSON
+# numpy works a type's name out in Python, each time.
+_NAMES = {np.dtype(n): n for n in ("bool", "uint8", "int16", "int32", "int64", "float16", "float32", "float64")}
+
 _released: list[int] = []
 
 
@@ -39,7 +44,11 @@ def view(part: Part) -> dict[str, Any]:
     return {TAG: "view", "part": part}
 
 
-def unpack(text: str, buffers: Any) -> Any:
+def unpack(given: Any) -> Any:
+    packet = given.to_bytes()
+    end = HEAD + int.from_bytes(packet[:HEAD], "little")
+    first = _aligned(end)
+
     def revive(value: dict[str, Any]) -> Any:
         kind = value.get(TAG)
         if kind is None:
@@ -50,15 +59,16 @@ def unpack(text: str, buffers: Any) -> Any:
             return Handle(value["of"])
         if kind == "number":
             return float(value["of"])
-        data = buffers[value["of"]].to_bytes()
-        return data if kind == "bytes" else np.frombuffer(data, value["type"]).reshape(value["dims"])
+        start, size = value["of"]
+        data = memoryview(packet)[first + start : first + start + size]
+        return bytes(data) if kind == "bytes" else np.frombuffer(data, value["type"]).reshape(value["dims"])
 
-    return json.loads(text, object_hook=revive)
+    return json.loads(packet[HEAD:end], object_hook=revive)
 
 
 def pack(message: dict[str, Any]) -> Any:
-    """The message, the handles that Python has let go of, and the buffers. The message is emptied."""
-    buffers: list[memoryview] = []
+    """The message, and the handles that Python has let go of. The message is emptied."""
+    data = bytearray()
     sent: dict[int, Any] = {}  # the bands of one pass share their weights
 
     def describe(value: Any) -> Any:
@@ -68,14 +78,19 @@ def pack(message: dict[str, Any]) -> Any:
             return value.item()
         if id(value) not in sent:
             if isinstance(value, bytes):
-                sent[id(value)] = {TAG: "bytes", "of": len(buffers)}
-                buffers.append(memoryview(value))
+                fields, own = {TAG: "bytes"}, value
             else:
-                sent[id(value)] = {TAG: "array", "of": len(buffers), "type": value.dtype.name, "dims": value.shape}
-                buffers.append(memoryview(value.tobytes()))
+                fields, own = {TAG: "array", "type": _NAMES[value.dtype], "dims": value.shape}, value.tobytes()
+            sent[id(value)] = fields | {"of": (len(data), len(own))}
+            data.extend(own.ljust(_aligned(len(own))))
         return sent[id(value)]
 
     text = json.dumps(message, default=describe, check_circular=False, allow_nan=False)
     message.clear()
     released, _released[:] = _released.copy(), ()
-    return to_js([text, json.dumps(released), *buffers], create_pyproxies=False)
+    both = f"[{text},{released}]".encode()
+    return to_js(memoryview((len(both).to_bytes(HEAD, "little") + both).ljust(_aligned(HEAD + len(both))) + data))
+
+
+def _aligned(size: int) -> int:
+    return size + -size % 8

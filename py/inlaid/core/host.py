@@ -161,7 +161,7 @@ class Tokenizers(Protocol):
     async def reserve(self, tokenizer: Ref, ids: Sequence[int]) -> None:
         """Make `encode` treat the spelling of these added tokens, and of every special one, as ordinary text."""
 
-    async def encode(self, tokenizer: Ref, texts: Sequence[str], opening: bool) -> list[list[int]]:
+    async def encode(self, tokenizer: Ref, texts: Sequence[str], opening: bool) -> list[Array]:
         """Encode each text with no prefix or suffix: as a prompt's start if `opening`, else as following a token."""
 
     async def decode_ids(self, tokenizer: Ref, ids: Sequence[int]) -> str:

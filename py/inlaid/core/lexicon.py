@@ -88,7 +88,8 @@ class Lexicon:
         self.spelling = {number: text for text, number in self.control.items()}
         self.models_own = [text for text in self.control if _MODELS_OWN.search(text)]
         self._pattern = alternatives(self.control)
-        self._control_ids = frozenset(self.spelling)
+        self._is_control = np.zeros(self.size, np.bool_)
+        self._is_control[[number for number in self.spelling if 0 <= number < self.size]] = True
         if family.frame:
             self.prefix, self.suffix = ([self.control[t]] if t in self.control else [] for t in family.frame)
 
@@ -121,34 +122,32 @@ class Lexicon:
             lead = self._lead if opening else ""
             encoded = await self._encode([text and lead + _well_formed(text) for text in missing], opening)
             for text, ids in zip(missing, encoded, strict=True):
-                if not self._control_ids.isdisjoint(ids):
-                    ids = await self._spell_out(ids)
-                found[text] = np.array(ids, np.int64)
+                found[text] = await self._spell_out(ids) if self._is_control[ids].any() else ids.copy()
                 if scope is not None:
-                    self.cache.put(("text", scope, opening, text), found[text], 8 * len(ids) + 4 * len(text))
+                    self.cache.put(("text", scope, opening, text), found[text], found[text].nbytes + 4 * len(text))
         return found
 
-    async def _encode(self, texts: Sequence[str], opening: bool) -> list[list[int]]:
+    async def _encode(self, texts: Sequence[str], opening: bool) -> list[Array]:
         if not self._words:
             return await self.host.encode(self.ref, texts, opening)
         split = [self._word_pattern.split(text) for text in texts]
         encoded = await self.host.encode(self.ref, [pieces[0] for pieces in split], opening)
         later = iter(await self.host.encode(self.ref, [text for pieces in split for text in pieces[2::2]], False))
-        for ids, pieces in zip(encoded, split, strict=True):
-            for word in pieces[1::2]:
-                ids += [self._words[word], *next(later)]
-        return encoded
+        return [
+            np.concatenate([ids, *(run for word in pieces[1::2] for run in ([self._words[word]], next(later)))])
+            for ids, pieces in zip(encoded, split, strict=True)
+        ]
 
-    async def _spell_out(self, ids: Sequence[int]) -> list[int]:
+    async def _spell_out(self, ids: Array) -> Array:
         """Some vocabularies can merge their way to a control token. Its letters then go one by one."""
         plain: list[int] = []
-        for number in ids:
-            if number in self._control_ids and number != self.named_id("unk_token"):
+        for number in ids.tolist():
+            if number in self.spelling and number != self.named_id("unk_token"):
                 for letter in await self.host.encode(self.ref, list(self.spelling[number]), False):
-                    plain += letter
+                    plain += letter.tolist()
             else:
                 plain.append(number)
-        return plain
+        return np.array(plain, np.int32)
 
     async def decode(self, ids: Sequence[int]) -> str:
         return await self.host.decode_ids(self.ref, ids)

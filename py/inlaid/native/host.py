@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from inlaid.core.host import Clip, Decoded, File, Header, HostFailure, Tensor, Tiktoken, Vocabulary
+from inlaid.core.host import Array, Clip, Decoded, File, Header, HostFailure, Tensor, Tiktoken, Vocabulary
 from inlaid.native import sources, video
 from inlaid.native.folders import Store
 from inlaid.native.graphs import Graphs
@@ -84,8 +84,8 @@ class NativeHost(Graphs):
     async def reserve(self, tokenizer: Tokenizer, ids: Sequence[int]) -> None:
         tokenizer.reserve(ids)
 
-    async def encode(self, tokenizer: Tokenizer, texts: Sequence[str], opening: bool) -> list[list[int]]:
-        return tokenizer.encode(texts, opening)
+    async def encode(self, tokenizer: Tokenizer, texts: Sequence[str], opening: bool) -> list[Array]:
+        return [np.array(ids, np.int32) for ids in tokenizer.encode(texts, opening)]
 
     async def decode_ids(self, tokenizer: Tokenizer, ids: Sequence[int]) -> str:
         return tokenizer.decode(ids)
