@@ -40,8 +40,6 @@ export interface ToLane {
 
 export interface FromLane {
   made?: Bytes;
-  /** The `lines` of a run, for their memory to be used again. */
-  spent?: Bytes;
   parcel?: Parcel;
   failure?: [kind: string, detail: string];
 }
@@ -57,7 +55,7 @@ export async function answer(system: System, message: ToLane): Promise<void> {
       failure: error instanceof HostFailure ? [error.kind, error.detail] : ["runtime", String(error)],
     }),
   );
-  const moved = [reply.made?.buffer, reply.spent?.buffer, reply.parcel].filter((thing) => thing !== undefined);
+  const moved = [reply.made?.buffer, reply.parcel].filter((thing) => thing !== undefined);
   system.post(reply, moved);
 }
 
@@ -96,10 +94,11 @@ async function run(system: System, assets: Assets, { graph, feeds, into }: Run):
   const { ort, session } = sessions.get(graph.key) ?? (await createSession(system, assets, graph.model, {}, null));
   sessions.set(graph.key, { ort, session });
   const { out } = await inTurn(ort, () => session.run(forRuntime(ort, feeds)));
-  const [made, spent] = [bytesOf(out?.data as Bytes), feeds.lines?.data as Bytes];
-  if (!(into && outputs.has(into[0]))) return { made, spent };
+  const made = bytesOf(out?.data as Bytes);
+  discard(Object.values(feeds).map(({ data }) => data.buffer));
+  if (!(into && outputs.has(into[0]))) return { made };
   write(made, into);
-  return { spent };
+  return {};
 }
 
 function write(made: Bytes, [number, start]: Place): void {

@@ -2,15 +2,15 @@
  * Pixel jobs run in more copies of this worker, each with one thread. A band of rows on each core is nearly twice as
  * fast as ONNX Runtime's own threads, which pass every strip between the cores, and it needs no shared memory.
  *
- * A caller's large tensors are made in the lanes too. Every 64 MB of buffers sets off a full garbage collection, which
- * is cheap in a lane's small heap. Beside Pyodide it takes about as long as resizing a picture.
+ * A caller's large tensors are made in the lanes too. Taking on some tens of megabytes sets off a full garbage
+ * collection. That is cheap in a lane's small heap, but beside Pyodide it takes about as long as resizing a picture.
  */
 
 import type { Assets, Parcel } from "../api/protocol";
 import { bytesOf, type DataType, type Tensor } from "../api/tensor";
 import { type Bytes, HostFailure } from "./host";
 import type { FromLane, Order, PixelGraph, Place, ToLane } from "./lane";
-import { borrow, discard, giveBack } from "./pool";
+import { discard } from "./pool";
 import type { System } from "./system";
 import { type Part, view } from "./wire";
 
@@ -94,12 +94,10 @@ export class Lanes {
 
   async #run([source, graph, given, [target, start, dims]]: Job): Promise<void> {
     const band = view(source);
-    const data = borrow(band.data.length, 8);
-    data.set(band.data as Bytes);
+    const data = new Uint8Array(band.data as Bytes);
     const feeds = { ...given, lines: { ...band, data } as Tensor };
     const into: Place | undefined = target instanceof Output ? [target.number, start] : undefined;
-    const { made, spent } = await this.#send({ run: { graph, feeds, into } }, [data.buffer]);
-    giveBack(spent as Bytes);
+    const { made } = await this.#send({ run: { graph, feeds, into } }, [data.buffer]);
     if (!made) return; // the output is in the lane that ran it
     if (target instanceof Output) {
       await this.#send({ write: made, into: [target.number, start] }, [made.buffer], await target.home);

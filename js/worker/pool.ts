@@ -5,16 +5,16 @@ import type { Bytes } from "./host";
 const MOST_BYTES = 96 << 20;
 /** The allocator reuses smaller blocks by itself. */
 const LEAST_BYTES = 1 << 18;
+/** How much larger than asked a buffer may be, since the caches count only what was asked. */
+const SLACK = 1.125;
 
 /** The last to be given back comes first. */
 const spare: ArrayBuffer[] = [];
 
-/** Bytes that may have been used before, in a buffer of at most `slack` times as many. Caches count only `size`. */
-export function borrow(size: number, slack = 1.125): Bytes {
-  const fitting = spare.filter(({ byteLength }) => byteLength >= size && byteLength <= size * slack);
-  const [best] = fitting.sort((a, b) => a.byteLength - b.byteLength);
-  if (best) spare.splice(spare.indexOf(best), 1);
-  return new Uint8Array(best ?? new ArrayBuffer(size), 0, size);
+/** Bytes that may have been used before. */
+export function borrow(size: number): Bytes {
+  const at = spare.findIndex(({ byteLength }) => byteLength >= size && byteLength <= size * SLACK);
+  return new Uint8Array(at < 0 ? new ArrayBuffer(size) : (spare.splice(at, 1)[0] as ArrayBuffer), 0, size);
 }
 
 export function giveBack({ buffer }: Bytes): void {
