@@ -15,7 +15,7 @@ export function isA<T>(value: unknown, name: string): value is T {
 }
 
 /** Plain data is copied before this first waits, so a caller may change its messages as soon as the call is made. */
-export async function portable<T>(value: T): Promise<T> {
+export async function portable<T>(value: T, onBlob?: (blob: Blob) => void): Promise<T> {
   const waiting: Promise<unknown>[] = [];
   const copies = new Map<object, Promise<unknown>>();
   let room = 5_000_000; // values, so that a few objects which all refer to each other cannot go on for ever
@@ -29,6 +29,7 @@ export async function portable<T>(value: T): Promise<T> {
       const media = typeof member === "object" && member !== null && (copies.get(member) ?? asMedia(member));
       if (media) {
         copies.set(member, media);
+        if (member instanceof Blob) onBlob?.(member);
         const placed = media.then((ready) => Object.assign(into, { [key]: ready }));
         placed.catch(() => {}); // if the copy fails first, nothing waits for this
         waiting.push(placed);

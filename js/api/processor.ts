@@ -8,10 +8,11 @@ export type RawPrompt = string | number[] | BigInt64Array | (string | number[])[
 /** Turns conversations into a model's input tensors. Calls may overlap. */
 export class Processor {
   readonly #remote: Remote;
+  readonly #lent: boolean;
 
   /** @internal */
-  constructor(remote: Remote) {
-    this.#remote = remote;
+  constructor(remote: Remote, lent = true) {
+    [this.#remote, this.#lent] = [remote, lent];
   }
 
   /**
@@ -20,7 +21,7 @@ export class Processor {
    * with `./` or `/`.
    */
   static async fromPretrained(name: string | URL, options: LoadOptions = {}): Promise<Processor> {
-    return new Processor(await Remote.load("Processor", name, options));
+    return new Processor(await Remote.load("Processor", name, options), false);
   }
 
   /** The tensors for one conversation, with the generation prompt added. */
@@ -67,9 +68,9 @@ export class Processor {
     return this.#remote.call("memory", []);
   }
 
-  /** Frees its memory, and rejects its pending calls. */
-  dispose(): Promise<void> {
-    return this.#remote.dispose();
+  /** Frees its memory, and rejects its pending calls. A model's or an encoder's processor goes only with its owner. */
+  async dispose(): Promise<void> {
+    if (!this.#lent) await this.#remote.dispose();
   }
 
   async #inputs<T>(method: string, given: unknown[], options?: MediaOptions): Promise<Inputs<T>> {

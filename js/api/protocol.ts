@@ -24,6 +24,8 @@ export interface Call {
   target: number;
   arguments: unknown[];
   options: Record<string, unknown>;
+  /** A number for each `Blob` in it, the same in every call. Posting makes a new object of it each time. */
+  serials?: Map<Blob, number>;
 }
 
 export type CallEvent = { progress: Progress } | { text: string };

@@ -9,6 +9,14 @@ import type { CallOptions, Device, GraphName, LoadOptions } from "./types";
 
 const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
 
+const known = new WeakMap<Blob, number>();
+let blobCount = 0;
+
+function serialOf(blob: Blob): number {
+  if (!known.has(blob)) known.set(blob, ++blobCount);
+  return known.get(blob) as number;
+}
+
 export interface Description {
   device: Device;
   dtypes: Partial<Record<GraphName, string>>;
@@ -42,7 +50,9 @@ export class Remote {
     onText?: (text: string) => void,
   ): Promise<T> {
     const { signal, onProgress, ...rest } = options ?? {};
-    const call = await portable({ method, target: this.#target, arguments: given, options: rest });
+    const serials = new Map<Blob, number>();
+    const request = { method, target: this.#target, arguments: given, options: rest };
+    const call = { ...(await portable(request, (blob) => serials.set(blob, serialOf(blob)))), serials };
     try {
       return await this.#connection.call<T>(call, signal, (event) =>
         "text" in event ? onText?.(event.text) : onProgress?.(event.progress),

@@ -1,5 +1,6 @@
 /** The services for a caller's files and pictures. */
 
+import type { Call } from "../api/protocol";
 import { bytesOf, isTensor, type Tensor } from "../api/tensor";
 import { type Bytes, type Decoded, HostFailure } from "./host";
 import type { System } from "./system";
@@ -7,12 +8,25 @@ import { Held, HeldTensor } from "./wire";
 
 /** A file's bytes, or a bitmap, which is known by its pixels. */
 interface Media {
-  bytes: Bytes;
+  /** A `Blob` is read only when it is first needed. */
+  bytes(): Promise<Bytes>;
   bitmap?: ImageBitmap;
   decoding?: Promise<Decoded>;
 }
 
-const opened = (bytes: Bytes) => ({ ref: new Held<Media>({ bytes }), size: bytes.length });
+export interface Caller {
+  /** What relative URLs start from. */
+  base: string;
+  serials: Call["serials"];
+}
+
+const opened = (bytes: Bytes) => ({ ref: new Held<Media>({ bytes: async () => bytes }), size: bytes.length });
+
+function unread(blob: Blob): Media {
+  let bytes: Promise<Bytes> | undefined;
+  const refuse = () => Promise.reject(new HostFailure("denied", "a file that has been moved or changed"));
+  return { bytes: () => (bytes ??= blob.arrayBuffer().then((buffer) => new Uint8Array(buffer), refuse)) };
+}
 
 function forCore({ data, width, height, channels, alpha, orientation, blueFirst, free }: Decoded) {
   return {
@@ -54,34 +68,31 @@ async function download(url: string, maxBytes: number, seconds: number, follow: 
   }
 }
 
-export function mediaServices(system: System, base: string, signal: AbortSignal) {
+export function mediaServices(system: System, { base, serials }: Caller, signal: AbortSignal) {
   const { pictures } = system;
 
   function decoding(media: Media): Promise<Decoded> {
     media.decoding ??=
-      media.bitmap && system.fromBitmap ? system.fromBitmap(media.bitmap) : pictures.decode(media.bytes);
+      media.bitmap && system.fromBitmap ? system.fromBitmap(media.bitmap) : media.bytes().then(pictures.decode);
     media.decoding.catch(() => {}); // whoever asks for the pixels gets the failure
     return media.decoding;
   }
 
   return {
-    async open(source: unknown, maxBytes: number) {
+    async open(source: unknown, maxBytes: number, seconds: number) {
       if (typeof source === "string") {
         if (system.disk) return opened(await system.disk.read(source, maxBytes));
         if (!URL.canParse(source, base)) throw new HostFailure("missing", source);
-        return download(new URL(source, base).href, maxBytes, 60, true, signal); // in a page, a path is a relative URL
+        return download(new URL(source, base).href, maxBytes, seconds, true, signal);
       }
       if (typeof ImageBitmap !== "undefined" && source instanceof ImageBitmap) {
-        return { ref: new Held<Media>({ bytes: new Uint8Array(), bitmap: source }), size: 1 };
+        return { ref: new Held<Media>({ bytes: async () => new Uint8Array(), bitmap: source }), size: 1 };
       }
       if (!(source instanceof Blob || source instanceof Uint8Array)) throw new HostFailure("type");
       if ((source instanceof Blob ? source.size : source.length) > maxBytes) throw new HostFailure("too_large");
       if (source instanceof Uint8Array)
         return opened((source.buffer instanceof ArrayBuffer ? source : source.slice()) as Bytes);
-      const bytes = await source.arrayBuffer().catch(() => {
-        throw new HostFailure("denied", "a file that has been moved or changed");
-      });
-      return opened(new Uint8Array(bytes));
+      return { ref: new Held(unread(source)), size: source.size, serial: serials?.get(source) };
     },
 
     fetch: (url: string, maxBytes: number, seconds: number, follow: boolean) =>
@@ -89,13 +100,13 @@ export function mediaServices(system: System, base: string, signal: AbortSignal)
 
     async digest(content: Media | Tensor) {
       if (isTensor(content)) return system.digest(bytesOf(content.data));
-      if (!content.bitmap) return system.digest(content.bytes);
+      if (!content.bitmap) return system.digest(await content.bytes());
       const { data, ...look } = await decoding(content);
       return system.digest(new TextEncoder().encode(JSON.stringify(look) + (await system.digest(bytesOf(data)))));
     },
 
-    probe: ({ bytes, bitmap }: Media) =>
-      bitmap ? { width: bitmap.width, height: bitmap.height } : pictures.probe(bytes),
+    probe: async ({ bytes, bitmap }: Media) =>
+      bitmap ? { width: bitmap.width, height: bitmap.height } : pictures.probe(await bytes()),
 
     decode_ahead(files: Media[]) {
       for (const media of files) decoding(media);
@@ -107,9 +118,9 @@ export function mediaServices(system: System, base: string, signal: AbortSignal)
       return forCore(await decoded);
     },
 
-    probe_video: ({ bytes }: Media) => pictures.probeVideo(bytes),
+    probe_video: async ({ bytes }: Media) => pictures.probeVideo(await bytes()),
 
-    open_frames: ({ bytes }: Media, indices: number[]) => new Held(pictures.frames(bytes, indices)),
+    open_frames: async ({ bytes }: Media, indices: number[]) => new Held(pictures.frames(await bytes(), indices)),
 
     async next_frame(frames: AsyncGenerator<Decoded>) {
       const { value } = await frames.next();

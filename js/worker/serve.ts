@@ -31,7 +31,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     return { start, resume, heapBytes: () => (python as unknown as Emscripten)._module.HEAP8.length };
   }
 
-  async function run(task: number, call: Call, signal: AbortSignal): Promise<Delivery> {
+  async function run(task: number, { serials, ...call }: Call, signal: AbortSignal): Promise<Delivery> {
     const emit = (event: CallEvent) => system.post({ task, event }, []);
     const watch: Watch = { signal, report: (progress) => emit({ progress }) };
     const loading = call.method === "load";
@@ -55,7 +55,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
         ? outcome
         : deliver(outcome.value, setup.lanes).catch((error) => failure("InlaidError", "runtime", error.detail));
     const context = {
-      services: services(system, setup.assets, setup.lanes, setup.base, watch),
+      services: services(system, setup.assets, setup.lanes, { base: setup.base, serials }, watch),
       signal,
       emit,
       pause: system.pause,

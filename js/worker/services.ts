@@ -4,15 +4,15 @@ import type { Assets } from "../api/protocol";
 import type { Folder, Watch } from "./folder";
 import { graphServices } from "./graphs";
 import type { Lanes } from "./lanes";
-import { mediaServices } from "./media";
+import { type Caller, mediaServices } from "./media";
 import type { Stored, System } from "./system";
 import { type Tiktoken, Tokenizer } from "./tokenizer";
 import { Copied, Held } from "./wire";
 
-export function services(system: System, assets: Assets, lanes: Lanes, base: string, watch: Watch) {
+export function services(system: System, assets: Assets, lanes: Lanes, caller: Caller, watch: Watch) {
   return {
     ...graphServices(system, assets, lanes),
-    ...mediaServices(system, base, watch.signal),
+    ...mediaServices(system, caller, watch.signal),
 
     has_files: (folder: Folder, names: string[]) => Promise.all(names.map((name) => folder.has(name, watch))),
 
@@ -26,8 +26,12 @@ export function services(system: System, assets: Assets, lanes: Lanes, base: str
     read_file: async ({ blob }: Stored, count: number) =>
       new Copied(new Uint8Array(await blob.slice(0, count).arrayBuffer())),
 
-    async open_tokenizer({ blob }: Stored, overrides: Record<string, unknown>, tiktoken: Tiktoken | null) {
-      const tokenizer = new Tokenizer(new Uint8Array(await blob.arrayBuffer()), overrides, tiktoken);
+    async open_tokenizer(file: Stored | null, overrides: Record<string, unknown>, tiktoken: Tiktoken | null) {
+      const tokenizer = new Tokenizer(
+        new Uint8Array(await (file?.blob ?? new Blob(["{}"])).arrayBuffer()),
+        overrides,
+        tiktoken,
+      );
       const { size, added, prefix, suffix } = tokenizer;
       return { ref: new Held(tokenizer), size, added, prefix, suffix };
     },

@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 from inlaid.core.errors import InlaidError, InputError
-from inlaid.export import FORMAT, export
+from inlaid.core.folder import FORMAT
+from inlaid.export import export
 from inlaid.export.checkpoint import Weights
 from support.checkpoints import tiny_llava
 from support.exported import Graphs

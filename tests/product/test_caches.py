@@ -85,6 +85,26 @@ def test_overlapping_calls_in_javascript(javascript, tiny_folder):
         assert_same(result, alone(messages, **options))
 
 
+def test_a_blob_is_read_once_and_known_again_only_in_its_own_scope(javascript, tiny_folder):
+    source = """async (processor, first, second) => {
+        const [one, other] = [new Blob([first]), new Blob([second])];
+        const ask = async (image, options) => {
+            const before = await processor.cacheSize();
+            const messages = [{ role: "user", content: [{ type: "image", image }] }];
+            const { hashes } = await processor.process(messages, { pixels: false, ...options });
+            return [hashes.image[0], (await processor.cacheSize()) > before];
+        };
+        const calls = [[one], [one], [other], [one, { cache: false }], [one, { cacheSalt: "x" }], [one]];
+        const results = [];
+        for (const call of calls) results.push(await ask(...call));
+        return results;
+    }"""
+    one, other = Processor.from_pretrained(tiny_folder)([user(POOL[0], POOL[1])]).hashes["image"]
+    hashes, noted = zip(*javascript.run(source, javascript.processor(tiny_folder), POOL[0], POOL[1]), strict=True)
+    assert hashes == (one, one, other, one, one, one)
+    assert noted == (True, False, True, False, True, False)
+
+
 def test_a_uuid_alone_hits_or_lists_what_to_send_again(tiny):
     full = tiny([user(image(POOL[0], uuid="first"))])
     assert full.hashes["image"] == ["first"]

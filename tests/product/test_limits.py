@@ -66,6 +66,9 @@ def test_a_download_is_limited_in_size_and_in_time(runtime, tiny_folder, site):
     refusal("download_failed", processor, [user(image(f"{site.url}/cut"))])
     hurried = runtime.processor(tiny_folder, limits={"download_seconds": 0.3})
     assert refusal("limit", hurried, [user(image(f"{site.url}/trickle"))]).details["limit"] == "download_seconds"
+    if runtime.name == "chromium":  # where a path is a URL too
+        runtime.site.routes["/trickle"] = site.routes["/trickle"]
+        assert refusal("limit", hurried, [user(image("/trickle"))]).details["limit"] == "download_seconds"
     over.set()
 
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from inlaid import Processor
+from inlaid.core.cache import Cache, Shelf
 from inlaid.core.reply_text import ReplyText
 from inlaid.native.host import finish
 from support import vocabularies
@@ -21,8 +22,8 @@ def lexicon(request, tiny_checkpoint, tmp_path):
 
 
 def pieces(lexicon, words, stops=()):
-    ids = finish(lexicon.encode([":" + words], True, None))[":" + words].tolist()
-    start = len(finish(lexicon.encode([":"], True, None))[":"])
+    ids = finish(lexicon.encode([":" + words], True, Shelf(Cache(0), None)))[":" + words].tolist()
+    start = len(finish(lexicon.encode([":"], True, Shelf(Cache(0), None)))[":"])
     text, given = ReplyText(lexicon, stops, continues=True), []
     finish(text.follow(ids[start - 1]))
     for token in ids[start:]:

@@ -80,6 +80,28 @@ def test_the_worker_lets_go_of_everything_after_results_errors_and_cancellations
     assert after == before < during[0] == during[1] == during[2]
 
 
+def test_a_models_processor_goes_only_with_the_model(javascript, tiny_folder):
+    source = """async (model, messages) => {
+        const { processor } = model;
+        await processor.dispose();
+        const { tokenIds } = await model.generate(messages, { maxNewTokens: 2, minNewTokens: 2 });
+        await model.dispose();
+        return [tokenIds.length, await processor.count(messages).catch((error) => error.code)];
+    }"""
+    assert javascript.run(source, javascript.model(tiny_folder), [user("Hi")]) == [2, "disposed"]
+
+
+def test_an_items_share_is_a_view_of_a_tensor_that_the_caller_can_transfer(javascript, tiny_folder):
+    source = """async (processor, messages) => {
+        const { tensors, perItem } = await processor.process(messages);
+        const [whole, { data: second }] = [tensors.pixel_values.data, perItem.image[1].pixel_values];
+        const facts = [second.buffer === whole.buffer, second.byteOffset + second.byteLength === whole.byteLength];
+        structuredClone(whole, { transfer: [whole.buffer] });
+        return [...facts, whole.length];
+    }"""
+    assert javascript.run(source, javascript.processor(tiny_folder), [user(png(), png(90, 40))]) == [True, True, 0]
+
+
 def test_results_are_plain_data_and_arguments_are_left_alone(javascript, tiny_folder):
     source = """async (processor, messages) => {
         const cyclic = { role: "user" };

@@ -1,7 +1,8 @@
-"""Values between Python and JavaScript: a packet of JSON, and then the bytes that it refers to. `js/worker/wire.ts` is the other half.
+"""Values between Python and JavaScript. `js/worker/wire.ts` is the other half.
 
 Whatever JSON cannot hold is an object with the key `TAG`, which JavaScript refuses in a caller's own data.
-A packet is one buffer, because each conversion costs Pyodide more than the copy.
+A packet is the length of the JSON, the JSON, and the bytes that it refers to, each at a multiple of 8. That is one
+buffer, because each conversion costs Pyodide more than the copy.
 """
 
 import json

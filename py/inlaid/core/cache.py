@@ -48,3 +48,20 @@ class Cache:
 
     def _drop(self, key: Hashable) -> None:
         self.size -= self._entries.pop(key, (None, 0))[1]
+
+
+class Shelf:
+    """The entries of one scope, which no other sees. With no scope, nothing is found and nothing is kept."""
+
+    def __init__(self, cache: Cache, scope: str | None) -> None:
+        self._cache, self._scope = cache, scope
+
+    def get(self, *key: Hashable) -> Any:
+        return self._cache.get((self._scope, *key))
+
+    def put(self, *key: Hashable, value: Any, size: int) -> None:
+        if self._scope is not None:
+            self._cache.put((self._scope, *key), value, size)
+
+    def discard(self, *key: Hashable) -> None:
+        self._cache.discard((self._scope, *key))

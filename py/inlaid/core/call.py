@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from inlaid.core.cache import Cache, Shelf
 from inlaid.core.family import Family
 from inlaid.core.items import Item
 from inlaid.core.messages import plain_data
@@ -13,10 +14,13 @@ from inlaid.core.template import Template
 
 
 class Call:
-    def __init__(self, family: Family, video: Family, options: Mapping[str, Any], template: Template | None) -> None:
+    def __init__(
+        self, family: Family, video: Family, cache: Cache, options: Mapping[str, Any], template: Template | None
+    ) -> None:
         """`template` is None for a call that takes no messages."""
         options = {name: value for name, value in options.items() if value is not None}
         self.request = request = Request().updated(options)
+        self.shelf = Shelf(cache, request.scope)
         self.chat = Chat().updated(options) if template else Chat()
 
         settings = [*family.names(), *family.fixed]
@@ -35,8 +39,7 @@ class Call:
         self.video = video.updated(options).updated(request.videos_kwargs, "videos_kwargs.")
 
     def items(self, sources: Sequence[Source]) -> list[Item]:
-        scope = self.request.scope
-        return [Item(s, self.video if s.modality == "video" else self.family, scope) for s in sources]
+        return [Item(s, self.video if s.modality == "video" else self.family, self.shelf) for s in sources]
 
     def item_options(self, item: Item) -> dict[str, Any]:
         """The given options that bear on an item, as they were understood."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from inlaid.core.folder import Folder
 from inlaid.core.host import Array, Graph, Part, Tensor
-from inlaid.core.raster import Rasters
+from inlaid.core.small_graphs import SmallGraphs
 
 _KNOWN = {"inputs_embeds", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep", "logits_to_keep"}
 _PAST = "past_key_values"
@@ -31,8 +31,8 @@ class Features(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, folder: Folder, rasters: Rasters, graphs: dict[str, Graph], device: str) -> None:
-        self.host, self.rasters, self.device = folder.host, rasters, device
+    def __init__(self, folder: Folder, small: SmallGraphs, graphs: dict[str, Graph], device: str) -> None:
+        self.host, self.small, self.device = folder.host, small, device
         self._embed, self._graph = graphs["embed_tokens"], graphs["decoder_model_merged"]
         ports = {port["name"]: port for port in self._graph["inputs"]}
         self._types = {name: port["dtype"] for name, port in ports.items() if not name.startswith(_PAST)}
@@ -93,14 +93,14 @@ class Decoder:
     async def _each(self, step: str, past: Past, **feeds: Array) -> dict[str, Tensor]:
         tensors = {}
         for name, tensor in past.tensors.items():
-            graph = await self.rasters.graph(f"{step}_{tensor.dtype}", self.device)
+            graph = await self.small.get(f"{step}_{tensor.dtype}", self.device)
             tensors[name] = (await self.host.run(graph, {**feeds, "past": tensor}))["out"]
         return tensors
 
     async def _splice(self, embeds: Tensor, positions: Array, features: Tensor, rows: Array) -> Tensor:
         if str(features.dtype) != str(embeds.dtype):
             features = (await self.host.read(Part(features, 0, features.shape))).astype(str(embeds.dtype))
-        graph = await self.rasters.graph(f"splice_{embeds.dtype}", self.device)
+        graph = await self.small.get(f"splice_{embeds.dtype}", self.device)
         places = np.stack([np.zeros_like(positions), positions], axis=1)
         feeds = {"embeds": embeds, "positions": places, "features": features, "rows": rows}
         return (await self.host.run(graph, feeds))["out"]

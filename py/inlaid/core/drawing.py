@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from inlaid.core.cache import Cache
 from inlaid.core.errors import InputError
-from inlaid.core.host import Decoded, Host, HostFailure, Job, Tensor
+from inlaid.core.host import Decoded, HostFailure, Job, Tensor
 from inlaid.core.items import Item, missing
 from inlaid.core.packing import pack
 from inlaid.core.plan import Picture
 from inlaid.core.raster import Raster, Rasters
+from inlaid.core.small_graphs import SmallGraphs
 from inlaid.core.sources import Opened, explain
 from inlaid.core.watch import Watch
 
@@ -17,15 +17,15 @@ AHEAD_PIXELS = 64_000_000  # the most that may be decoded before its turn
 
 
 class Drawing:
-    def __init__(self, host: Host, cache: Cache) -> None:
-        self.host, self.cache, self.rasters = host, cache, Rasters(host)
+    def __init__(self, graphs: SmallGraphs) -> None:
+        self.host, self.graphs, self.rasters = graphs.host, graphs, Rasters(graphs)
 
     async def draw(self, items: Sequence[Item], watch: Watch) -> None:
         # Every hit is taken first, so that this request's misses cannot push its hits out.
         wanted: dict[Hashable, list[Item]] = defaultdict(list)
         for item in items:
             if item.embeds is None and item.plan.sheets:
-                item.rasters = self.cache.get(("pixels", item.key))
+                item.rasters = item.shelf.get("pixels", item.key)
                 item.cached = item.rasters is not None
                 if not item.cached:
                     wanted[item.key].append(item)
@@ -33,7 +33,7 @@ class Drawing:
             raise missing(gone)
 
         leaders = [next(twin for twin in twins if twin.files) for twins in wanted.values()]
-        queue = [(item, item.files[n], n) for item in leaders if not _is_clip(item) for n in _by_frame(item)]
+        queue = [(item, item.files[n], n) for item in leaders if not _is_clip(item) for n in item.plan.by_frame]
         for done, (item, twins) in enumerate(zip(leaders, wanted.values(), strict=True)):
             watch.report("pixels", done, len(leaders))
             try:
@@ -41,8 +41,7 @@ class Drawing:
             except HostFailure as failure:
                 raise explain(failure, item.source.where) from None
             size = sum(raster.data.nbytes + raster.rows.nbytes + raster.cells.nbytes for raster in rasters)
-            if item.scope is not None:
-                self.cache.put(("pixels", item.key), rasters, size)
+            item.shelf.put("pixels", item.key, value=rasters, size=size)
             for twin in twins:
                 twin.rasters = rasters
 
@@ -50,7 +49,7 @@ class Drawing:
         """Jobs that write some of a drawn item's units into `out`, normalised, from element `start` on."""
         assert item.rasters is not None
         normal = item.family.normal
-        graph = await self.rasters.graph(f"pack_{'folded_' * normal.folds}{out.dtype}")
+        graph = await self.graphs.get(f"pack_{'folded_' * normal.folds}{out.dtype}")
         jobs, first = [], 0
         for sheet, raster in zip(item.plan.sheets, item.rasters, strict=True):
             if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
@@ -61,7 +60,7 @@ class Drawing:
 
     async def _draw(self, item: Item, queue: list[tuple[Item, Opened, int]], watch: Watch) -> list[Raster]:
         """Frames are decoded in order, and each is let go as soon as its sheets have what they need from it."""
-        needs = _by_frame(item)
+        needs = item.plan.by_frame
         drawn: dict[Picture, Raster] = {}
         sheets: list[Raster] = []
         stream = await self.host.open_frames(item.files[0].ref, list(needs)) if _is_clip(item) else None
@@ -113,10 +112,3 @@ class Drawing:
 
 def _is_clip(item: Item) -> bool:
     return item.media.kind != "image" and not item.media.sizes
-
-
-def _by_frame(item: Item) -> dict[int, list[Picture]]:
-    pictures: dict[int, list[Picture]] = defaultdict(list)
-    for picture in dict.fromkeys(picture for sheet in item.plan.sheets for picture in sheet.frames):
-        pictures[picture.frame].append(picture)
-    return dict(sorted(pictures.items()))

@@ -40,7 +40,7 @@ class Encoder:
                 dtypes = await weights.choose_weights(processor.folder, cls.graph_names, running, device)
                 if gpu := device["name"] in weights.GPUS:
                     half = any("16" in dtype for dtype in dtypes.values())
-                    await weights.check_device(processor.drawing.rasters, device, half)
+                    await weights.check_device(processor.graphs, device, half)
                 loaded = cls(processor, await weights.load_graphs(processor.folder, dtypes, device), device, running)
                 if gpu:
                     await loaded.try_out()
@@ -74,12 +74,11 @@ class Encoder:
 
     async def features(self, items: Sequence[Item], watch: Watch) -> list[list[Tensor]]:
         """Each item's features, on the device, a few tiles to a tensor."""
-        cache = self.processor.cache
         found: dict[Hashable, list[Tensor]] = {}
         for item in items:
             if item.embeds is not None:
                 found[item.features_key] = [item.embeds]
-            elif known := cache.get(("features", item.features_key)):
+            elif known := item.shelf.get("features", item.features_key):
                 found[item.features_key], item.cached = known, True
         wanted = [item for item in items if item.features_key not in found]
         await self.processor.drawing.draw(wanted, watch)
@@ -97,8 +96,7 @@ class Encoder:
             if (rows := sum(map(row_count, tensors))) != item.plan.tokens:
                 problem = f"the encoder gave {rows} features for {item.plan.tokens} places: check the size options"
                 raise InlaidError("model_format", f"{item.source.where}: {problem}")
-            if item.scope is not None:
-                cache.put(("features", key), tensors, sum(tensor.nbytes for tensor in tensors))
+            item.shelf.put("features", key, value=tensors, size=sum(tensor.nbytes for tensor in tensors))
         if total:
             watch.report("encode", total, total)
         watch.tiles += total

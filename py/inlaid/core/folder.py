@@ -9,6 +9,7 @@ from inlaid.core.host import File, Host, HostFailure, Ref
 
 FORMAT = 1  # the newest layout of exported folders that this release reads
 MANIFEST = "inlaid.json"
+LFS_POINTER = b"version https://git-lfs"  # how one starts
 
 _CONFIGS = (
     MANIFEST,
@@ -139,7 +140,7 @@ class Folder:
         head = (await self.host.read_file(file["ref"], 128)).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
         # Only weights are held to the manifest, because people edit the settings of an exported folder.
         expected = self.manifest.get("files", {}).get(name, {}).get("size") if name.startswith("onnx/") else None
-        if head.startswith(b"version https://git-lfs"):
+        if head.startswith(LFS_POINTER):
             problem = self.error("model_file_lfs", f"{name} is a Git LFS pointer, not the file: run `git lfs pull`")
         elif head.startswith((b"<!doctype html", b"<html")):
             problem = self.error("model_file_html", f"{name} is an HTML page, not the file: check the address")

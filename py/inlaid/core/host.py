@@ -1,4 +1,4 @@
-"""What the core asks of the runtime it lives in. `js/worker/host.ts` is the same contract in TypeScript.
+"""What the core asks of the runtime it lives in. `js/worker/services.ts` provides the same in JavaScript.
 
 A host reports facts and moves data; the core decides and words the errors. Everything large (files, pixels,
 features, KV caches) stays with the host behind a `Ref` or a `Tensor`, and lives as long as the core holds it.
@@ -127,6 +127,7 @@ class Graph(TypedDict):
 class File(TypedDict):
     ref: Ref
     size: int
+    serial: NotRequired[int]  # the same whenever the caller gives the same object, for one that cannot change
 
 
 class Pictures(Protocol):
@@ -155,7 +156,7 @@ class Tokenizers(Protocol):
     async def open_tokenizer(self, file: Ref, overrides: Mapping[str, Any], tiktoken: Tiktoken | None) -> Vocabulary:
         """Load a `tokenizer.json` with `overrides` in place of its top-level sections, or a `tiktoken.model`.
 
-        Overrides that have a "model" are a whole tokenizer, and `file` may then be any JSON object.
+        With None for the file, `overrides` are the whole tokenizer.
         """
 
     async def reserve(self, tokenizer: Ref, ids: Sequence[int]) -> None:
@@ -171,10 +172,10 @@ class Tokenizers(Protocol):
 
 
 class Files(Protocol):
-    async def open(self, source: object, max_bytes: int) -> File:
+    async def open(self, source: object, max_bytes: int, seconds: float) -> File:
         """Take what a caller gave: a path as a string, bytes, or one of the platform's file or picture objects.
 
-        Raises `HostFailure("type", name)` for anything else.
+        In a page, a path is a URL to download within `seconds`. Raises `HostFailure("type")` for anything else.
         """
 
     async def fetch(self, url: str, max_bytes: int, seconds: float, follow: bool) -> File | str:

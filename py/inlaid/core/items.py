@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inlaid.core.cache import Cache
+from inlaid.core.cache import Shelf
 from inlaid.core.errors import InputError
 from inlaid.core.family import Family
 from inlaid.core.host import Array, Host, HostFailure
@@ -28,8 +28,8 @@ class Item:
     plan: Plan
     content: Hashable  # what identifies it: the digest of its file, say. None where only tokens are being counted
 
-    def __init__(self, source: Source, family: Family, scope: str | None) -> None:
-        self.source, self.family, self.scope = source, family, scope
+    def __init__(self, source: Source, family: Family, shelf: Shelf) -> None:
+        self.source, self.family, self.shelf = source, family, shelf
         self.files: list[Opened] = []  # none for an item that is only a uuid; several for a list of frames
         self.embeds: Array | None = None
         self.rasters: list[Raster] | None = None  # one for each of the plan's sheets
@@ -38,7 +38,7 @@ class Item:
     @property
     def key(self) -> Hashable:
         """What its pixels depend on. A uuid is no part of it."""
-        return self.scope, self.content, tuple(self.plan.sheets)
+        return self.content, tuple(self.plan.sheets)
 
     @property
     def features_key(self) -> Hashable:
@@ -58,8 +58,8 @@ def missing(items: Sequence[Item]) -> InputError:
 class Planner:
     """Plans the items of one request."""
 
-    def __init__(self, host: Host, cache: Cache, limits: Limits, request: Request, hidden_size: int | None) -> None:
-        self.host, self.cache, self.limits, self.request = host, cache, limits, request
+    def __init__(self, host: Host, limits: Limits, request: Request, hidden_size: int | None) -> None:
+        self.host, self.limits, self.request = host, limits, request
         self.hidden_size = hidden_size
         self.opener = Opener(host, request, limits)
         self._digests: dict[int, Hashable] = {}
@@ -74,28 +74,24 @@ class Planner:
                 continue
             alias = _alias(item)
             if item.source.uuid is not None:
-                self.cache.discard(alias)  # even if the new content turns out to be bad
+                item.shelf.discard(alias)  # even if the new content turns out to be bad
             try:
                 await self._open(item, hashing or item.source.uuid is not None)
             except HostFailure as failure:
                 raise explain(failure, item.source.where) from None
             if item.source.uuid is not None:
                 aliases[alias] = item
-                if item.source.kind in _PICTURES and item.scope is not None:
+                if item.source.kind in _PICTURES:
                     size = len(item.source.uuid) * 4 + 100 * len(item.media.times)
-                    self.cache.put(alias, (item.content, item.media), size)
+                    item.shelf.put(alias, value=(item.content, item.media), size=size)
 
         unknown = []
         for item in items:
             if item.source.value is None:
                 if twin := aliases.get(_alias(item)):
-                    item.content, item.media, item.files, item.embeds = (
-                        twin.content,
-                        twin.media,
-                        twin.files,
-                        twin.embeds,
-                    )
-                elif known := self.cache.get(_alias(item)):
+                    item.content, item.media = twin.content, twin.media
+                    item.files, item.embeds = twin.files, twin.embeds
+                elif known := item.shelf.get(_alias(item)):
                     item.content, item.media = known
                 else:
                     unknown.append(item)
@@ -181,8 +177,7 @@ class Planner:
             if source.kind == "video_chunk" or {"fps", "times"} & set(source.extras):
                 raise InputError("invalid_source", f"{source.where} must be a list of frames")
             item.files = [await self.opener.open(source.value, source, source.where)]
-            item.media = await self._header(item.files[0], source.kind, source.where)
-            item.content = await self._digest(item.files[0]) if hashing else None
+            item.content, item.media = await self._recognise(item, source.kind, source.where, hashing)
 
     async def _open_frames(self, item: Item, frames: Sequence[Any], hashing: bool) -> None:
         source, count = item.source, len(frames)
@@ -191,12 +186,24 @@ class Planner:
         contents, sizes = [], []
         for number, frame in enumerate(frames):
             where = f"{source.where}, frame {number}"
-            item.files.append(file := await self.opener.open(frame, source, where))
-            media = await self._header(file, "image", where)
-            contents.append(await self._digest(file) if hashing else None)
+            item.files.append(await self.opener.open(frame, source, where))
+            content, media = await self._recognise(item, "image", where, hashing)
+            contents.append(content)
             sizes.append((media.width, media.height))
         item.content = tuple(contents) if hashing else None
         item.media = Media(source.kind, *sizes[0], times, rate, sizes)
+
+    async def _recognise(self, item: Item, kind: str, where: str, hashing: bool) -> tuple[Hashable, Media]:
+        """The digest and the header of the item's last file. One that cannot change is read only once."""
+        file = item.files[-1]
+        known: tuple[Hashable, Media] | None = item.shelf.get("file", kind, file.serial)
+        if known:
+            return known
+        media = await self._header(file, kind, where)
+        content = await self._digest(file) if hashing else None
+        if hashing and file.serial is not None:
+            item.shelf.put("file", kind, file.serial, value=(content, media), size=100 * len(media.times))
+        return content, media
 
     async def _digest(self, file: Opened) -> Hashable:
         if id(file) not in self._digests:
@@ -232,7 +239,7 @@ class Planner:
 
 
 def _alias(item: Item) -> Hashable:
-    return "uuid", item.scope, item.source.modality, item.source.uuid
+    return "uuid", item.source.modality, item.source.uuid
 
 
 def _frames(value: Any) -> Sequence[Any] | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inlaid.core.cache import Shelf
 from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.family import Family
 from inlaid.core.host import Array
@@ -46,8 +47,8 @@ class Row(NamedTuple):
 class Layout:
     """Lays out one row."""
 
-    def __init__(self, lexicon: Lexicon, family: Family, scope: str | None) -> None:
-        self.lexicon, self.family, self.scope = lexicon, family, scope
+    def __init__(self, lexicon: Lexicon, family: Family, shelf: Shelf) -> None:
+        self.lexicon, self.family, self.shelf = lexicon, family, shelf
         self.stand_ins: list[str | Array] = []
 
     async def row(self, prompt: Prompt, plans: Sequence[tuple[str, Plan]], add_special_tokens: bool) -> Row:
@@ -97,7 +98,7 @@ class Layout:
         if trusted:
             ids = await self.plain(Prompt(answer))
         else:
-            ids = (await self.lexicon.encode([answer], True, self.scope))[answer].tolist()
+            ids = (await self.lexicon.encode([answer], True, self.shelf))[answer].tolist()
         if (end := self.lexicon.named_id("eos_token")) is not None:
             ids.append(end)
         return Row(np.concatenate([row.ids, np.array(ids, np.int64)]), row.spans, len(ids))
@@ -191,7 +192,7 @@ class Layout:
         fresh = {at for at in texts if at == opens or (at and symbols[at - 1] in sentinels)}
         for opening in (True, False):
             chosen = {at: text for at, text in texts.items() if (at in fresh) == opening}
-            encoded = await self.lexicon.encode(chosen.values(), opening, self.scope)
+            encoded = await self.lexicon.encode(chosen.values(), opening, self.shelf)
             values |= {at: encoded[text] for at, text in chosen.items()}
 
         lengths = np.ones(len(array), np.intp)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from inlaid.core import pipelines, sentencepiece
-from inlaid.core.cache import Cache
+from inlaid.core.cache import Shelf
 from inlaid.core.family import Family
 from inlaid.core.folder import Folder
 from inlaid.core.host import AddedToken, Array, HostFailure, Vocabulary
@@ -20,8 +20,8 @@ _MODELS_OWN = re.compile("think|tool_call|reasoning", re.IGNORECASE)
 
 
 class Lexicon:
-    def __init__(self, folder: Folder, vocabulary: Vocabulary, cache: Cache) -> None:
-        self.host, self.ref, self.cache = folder.host, vocabulary["ref"], cache
+    def __init__(self, folder: Folder, vocabulary: Vocabulary) -> None:
+        self.host, self.ref = folder.host, vocabulary["ref"]
         self.size, self.prefix, self.suffix = vocabulary["size"], vocabulary["prefix"], vocabulary["suffix"]
         self.added = {token["content"]: token for token in vocabulary["added"]}
         self.named = {
@@ -33,26 +33,23 @@ class Lexicon:
         self._lead = ""  # what goes before a prompt's first text, where the host's tokenizer does not put it there
 
     @classmethod
-    async def load(cls, folder: Folder, family: Family, cache: Cache) -> Self:
+    async def load(cls, folder: Folder, family: Family) -> Self:
         tiktoken = family.tiktoken(folder)
         name, lead = "tokenizer.json", ""
         if not (await folder.has([name]))[0]:
             other = "tiktoken.model" if tiktoken else sentencepiece.FILE
             name = other if tiktoken or (await folder.has([other]))[0] else name
         (file,) = await folder.require([name])
-        sections = pipelines.overrides(folder.model_type, folder.tokenizer)
+        ref, sections = file["ref"], pipelines.overrides(folder.model_type, folder.tokenizer)
         if name == sentencepiece.FILE:
-            sections, lead = await sentencepiece.convert(folder, file)
-            (file,) = await folder.require(["tokenizer_config.json"])
+            ref, (sections, lead) = None, await sentencepiece.convert(folder, file)
         try:
-            vocabulary = await folder.host.open_tokenizer(
-                file["ref"], sections, tiktoken if name == "tiktoken.model" else None
-            )
+            vocabulary = await folder.host.open_tokenizer(ref, sections, tiktoken if name == "tiktoken.model" else None)
         except HostFailure as failure:
             if failure.kind == "unavailable":
                 raise folder.error("unavailable", f"reading {name} needs {failure.detail}") from None
             raise await folder.damaged(name, failure.detail) from None
-        lexicon = cls(folder, vocabulary, cache)
+        lexicon = cls(folder, vocabulary)
         lexicon._lead = lead
         await lexicon._find_control_tokens(folder, family)
         await lexicon._find_words(family)
@@ -115,16 +112,15 @@ class Lexicon:
     def pad_id(self) -> int:
         return next((n for n in map(self.named_id, ("pad_token", "eos_token")) if n is not None), 0)
 
-    async def encode(self, texts: Iterable[str], opening: bool, scope: str | None) -> dict[str, Array]:
+    async def encode(self, texts: Iterable[str], opening: bool, shelf: Shelf) -> dict[str, Array]:
         """Plain texts' ids. They are remembered, so that a conversation's history is not tokenized again."""
-        found = {text: self.cache.get(("text", scope, opening, text)) for text in texts}
+        found = {text: shelf.get("text", opening, text) for text in texts}
         if missing := [text for text, ids in found.items() if ids is None]:
             lead = self._lead if opening else ""
             encoded = await self._encode([text and lead + _well_formed(text) for text in missing], opening)
             for text, ids in zip(missing, encoded, strict=True):
                 found[text] = await self._spell_out(ids) if self._is_control[ids].any() else ids.copy()
-                if scope is not None:
-                    self.cache.put(("text", scope, opening, text), found[text], found[text].nbytes + 4 * len(text))
+                shelf.put("text", opening, text, value=found[text], size=found[text].nbytes + 4 * len(text))
         return found
 
     async def _encode(self, texts: Sequence[str], opening: bool) -> list[Array]:

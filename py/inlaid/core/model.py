@@ -20,7 +20,6 @@ from inlaid.core.sampling import Sampler
 from inlaid.core.watch import Watch
 
 PREFILL_TOKENS = 512  # in one run: this bounds attention's memory, and how long a cancellation waits
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 
 
 class Reply(NamedTuple):
@@ -41,7 +40,7 @@ class Model(Encoder):
     def __init__(self, processor: Processor, graphs: dict[str, Graph], device: Device, running: Running) -> None:
         super().__init__(processor, graphs, device, running)
         folder = processor.folder
-        self.decoder = Decoder(folder, processor.drawing.rasters, graphs, self.device)
+        self.decoder = Decoder(folder, processor.graphs, graphs, self.device)
         self.prefixes = Prefixes(running.cache_bytes if running.kv_cache_bytes is None else running.kv_cache_bytes)
         self.defaults = Sampling().updated(folder.generation, "the generation config's ")
         # The text config's end token is often a base model's, so it comes last.
@@ -60,7 +59,7 @@ class Model(Encoder):
         """Do all that can fail for a bad request, encoding included."""
         began = perf_counter()
         sampling = self.defaults.updated(options)
-        if options.get("do_sample") is None and any(options.get(name) is not None for name in _SAMPLING):
+        if options.get("do_sample") is None and any(options.get(name) is not None for name in Sampling.drawing):
             sampling = sampling.updated({"do_sample": True})
         stops = [sampling.stop] if isinstance(sampling.stop, str) else list(sampling.stop)
         if "" in stops:

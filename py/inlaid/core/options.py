@@ -1,7 +1,7 @@
 """The options that every family shares. JavaScript spells them in camelCase."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from inlaid.core.errors import InputError
 from inlaid.core.settings import Count, Fraction, Positive, Settings, Whole
@@ -81,6 +81,13 @@ class Chat(Settings):
 
 class Sampling(Settings):
     """Options of `generate` and `stream`. The model's generation config supplies defaults under the same names."""
+
+    drawing: ClassVar[Sequence[str]] = (
+        "temperature",
+        "top_k",
+        "top_p",
+        "min_p",
+    )  # giving one of these turns sampling on
 
     max_new_tokens: Count = 512
     min_new_tokens: Whole = 0

@@ -27,6 +27,14 @@ _DEFAULT_CLASS = {
     "qwen3_vl_moe": "Qwen2Tokenizer",
 }
 
+# SentencePiece's way with spaces and bytes, as a normalizer and as a decoder's steps.
+MARK_SPACES: Sections = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+JOIN_PIECES: list[Sections] = [
+    {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+    {"type": "ByteFallback"},
+    {"type": "Fuse"},
+]
+
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -67,9 +75,8 @@ def _qwen2(config: Config) -> Sections:
 
 
 def _gemma(config: Config) -> Sections:
-    steps = [_replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
     # The class also splits at spaces, but its normalizer leaves none.
-    return {"normalizer": _replace(" ", "▁"), "pre_tokenizer": None, "decoder": {"type": "Sequence", "decoders": steps}}
+    return {"normalizer": MARK_SPACES, "pre_tokenizer": None, "decoder": {"type": "Sequence", "decoders": JOIN_PIECES}}
 
 
 _CLASSES: dict[str, Callable[[Config], Sections]] = {
@@ -84,10 +91,6 @@ _CLASSES: dict[str, Callable[[Config], Sections]] = {
 def _byte_level(config: Config, split: bool = False) -> Sections:
     space = bool(config.get("add_prefix_space"))
     return {"type": "ByteLevel", "add_prefix_space": space, "trim_offsets": True, "use_regex": split}
-
-
-def _replace(old: str, new: str) -> Sections:
-    return {"type": "Replace", "pattern": {"String": old}, "content": new}
 
 
 def _added_tokens(config: Config) -> list[Sections]:

@@ -113,6 +113,14 @@ class Plan(NamedTuple):
     def units(self) -> int:
         return sum(sheet.units for sheet in self.sheets)
 
+    @property
+    def by_frame(self) -> dict[int, list[Picture]]:
+        """The distinct pictures that are made from each frame, in the frames' order."""
+        pictures: dict[int, list[Picture]] = {}
+        for picture in dict.fromkeys(picture for sheet in self.sheets for picture in sheet.frames):
+            pictures.setdefault(picture.frame, []).append(picture)
+        return dict(sorted(pictures.items()))
+
 
 class Media(NamedTuple):
     """All that a family knows about an item when it plans."""

@@ -24,6 +24,7 @@ from inlaid.core.options import Limits, Loading
 from inlaid.core.parts import Source
 from inlaid.core.raw import read_raw
 from inlaid.core.settings import conform, refuse_unknown, show
+from inlaid.core.small_graphs import SmallGraphs
 from inlaid.core.template import Template
 from inlaid.core.watch import Watch
 from inlaid.prompt.identifiers import digest
@@ -39,7 +40,8 @@ class Processor:
         refuse_unknown(loading.limits, Limits.names(), "limit")
         self.limits = Limits().updated(loading.limits, "limits.")
         self.cache = Cache(loading.cache_bytes)
-        self.drawing = Drawing(self.host, self.cache)
+        self.graphs = SmallGraphs(self.host)
+        self.drawing = Drawing(self.graphs)
         kind = families.choose(folder)
         try:
             self.family = kind().updated(kind.read(folder), "its setting ")
@@ -59,7 +61,7 @@ class Processor:
     @classmethod
     async def load(cls, folder: Folder, loading: Loading) -> Self:
         processor = cls(folder, loading)
-        processor.lexicon = await Lexicon.load(folder, processor.family, processor.cache)
+        processor.lexicon = await Lexicon.load(folder, processor.family)
         if "default" in folder.templates or processor.family.template:
             await processor._template("default")
         return processor
@@ -104,7 +106,7 @@ class Processor:
         return await self.lexicon.decode([n for n in ids if n not in hidden and 0 <= n < self.lexicon.size])
 
     def call(self, options: Options, template: Template | None = None) -> Call:
-        return Call(self.family, self.video, options, template)
+        return Call(self.family, self.video, self.cache, options, template)
 
     async def prepare(
         self, conversations: Sequence[Any], options: Options, watch: Watch, counting: bool = False, reserve: int = 0
@@ -138,7 +140,7 @@ class Processor:
                 self._check_count(modality, count)
         planned = [call.items(sources) for sources in rows]
         items = [item for row in planned for item in row]
-        planner = Planner(self.host, self.cache, self.limits, call.request, self.hidden_size)
+        planner = Planner(self.host, self.limits, call.request, self.hidden_size)
         with watch.stage("read"):
             await planner.open(items, hashing)
         with watch.stage("plan"):
@@ -210,14 +212,14 @@ class Processor:
     async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], watch: Watch) -> Prepared:
         with watch.stage("layout"):
             plans = [(item.source.modality, item.plan) for item in items]
-            layout = Layout(self.lexicon, call.family, call.request.scope)
+            layout = Layout(self.lexicon, call.family, call.shelf)
             return Prepared(prompt, await layout.row(prompt, plans, call.request.add_special_tokens), items)
 
     async def _answered(self, call: Call, prompts: list[Prepared]) -> list[Prepared]:
         if (answers := call.family.answers(len(prompts))) is None:
             return prompts
         self.limits.check("prompt_characters", size := sum(map(len, answers)), f"the answers have {size:,} characters")
-        layout = Layout(self.lexicon, call.family, call.request.scope)
+        layout = Layout(self.lexicon, call.family, call.shelf)
         return [
             prepared._replace(row=await layout.answered(prepared.row, answer, trusted=not prepared.prompt.chat))
             for prepared, answer in zip(prompts, answers, strict=True)
@@ -253,6 +255,6 @@ class Processor:
             content = call.family.decoder_prompt(prompt.content)
             if content is None:
                 return None
-            layout = Layout(self.lexicon, call.family, call.request.scope)
+            layout = Layout(self.lexicon, call.family, call.shelf)
             rows.append(await layout.plain(prompt._replace(content=content)))
         return rows

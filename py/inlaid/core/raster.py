@@ -5,16 +5,16 @@ Interleaved and planar layouts, grey, flips, crops and padding are all just maps
 reads through them. A pass works in bands of rows, so its scratch memory stays small whatever the picture's shape.
 """
 
-import pkgutil
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.host import Array, Decoded, Host, Job, Part, Ref, Tensor
+from inlaid.core.host import Array, Decoded, Job, Part, Tensor
 from inlaid.core.plan import Picture
 from inlaid.core.resample import Kernel, kernel
+from inlaid.core.small_graphs import SmallGraphs
 
 CHANNELS = np.arange(3, dtype=np.int32)
 STRIP = 32  # rows that are turned on their side together
@@ -71,15 +71,8 @@ def shares(count: int, size: int, lanes: int) -> Iterator[tuple[int, int]]:
 
 
 class Rasters:
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self._graphs: dict[tuple[str, str | None], Ref] = {}
-
-    async def graph(self, name: str, device: str | None = None) -> Ref:
-        if (name, device) not in self._graphs:
-            model = pkgutil.get_data("inlaid.core", f"graphs/{name}.onnx")
-            self._graphs[name, device] = (await self.host.load_graph(model, {}, device))["ref"]
-        return self._graphs[name, device]
+    def __init__(self, graphs: SmallGraphs) -> None:
+        self.host, self.graphs = graphs.host, graphs
 
     async def upright(self, decoded: Decoded, planes: bool) -> Raster:
         """What a person sees in decoded pixels, (height, width, channels) or with `planes` the other way round."""
@@ -127,7 +120,7 @@ class Rasters:
             data=await self.host.scratch("uint8", (starts[-1], first.stride)),
             rows=np.concatenate([raster.rows + start for raster, start in zip(rasters, starts, strict=False)]),
         )
-        same = await self.graph("same")
+        same = await self.graphs.get("same")
         await self.host.compute(
             [
                 Job(raster.lines(0, stop - start), same, {}, joined.lines(start, stop))
@@ -163,7 +156,7 @@ class Rasters:
         cells = np.full((canvas.width, 3), width, np.int32)
         cells[left : left + width] = raster.cells
         padded = Raster(await self.host.scratch("uint8", (count + 3, width + 1)), width + 1, rows, cells)
-        border, feeds = await self.graph("border"), {"column": column, "foot": foot}
+        border, feeds = await self.graphs.get("border"), {"column": column, "foot": foot}
         await self.host.compute([Job(raster.lines(0, count), border, feeds, padded.lines(0, count + 3))])
         return padded
 
@@ -172,7 +165,7 @@ class Rasters:
         slab, count = min(SLAB, raster.stride), raster.line_count
         starts = np.minimum(np.arange(0, raster.stride, slab, dtype=np.int64), raster.stride - slab)[:, None]
         data = await self.host.scratch("uint8", (len(starts), slab, count))
-        turn = await self.graph("turn")
+        turn = await self.graphs.get("turn")
         await self.host.compute(
             [
                 Job(
@@ -202,7 +195,7 @@ class Rasters:
         along, shared = "", dict[str, Array]()
         if horizontal or always or alpha is not None or not raster.tidy:
             along, shared = _along(raster, strip, horizontal, alpha)
-        graph = await self.graph("_".join(filter(None, [along, vertical and "across_" + vertical.variant])))
+        graph = await self.graphs.get("_".join(filter(None, [along, vertical and "across_" + vertical.variant])))
 
         block = vertical.block if vertical else strip
         blocks = -(-height // block)

@@ -9,6 +9,7 @@ from typing import Any
 
 from inlaid.core.folder import Folder
 from inlaid.core.host import File
+from inlaid.core.pipelines import JOIN_PIECES, MARK_SPACES
 
 FILE = "tokenizer.model"
 
@@ -60,14 +61,10 @@ def _merges(pieces: list[tuple[str, float, int]]) -> list[list[str]]:
 def _pipeline(
     model: Mapping[str, Any], added: Mapping[str, tuple[int, bool]], bos: str | None, prepend: bool, strip: bool
 ) -> dict[str, Any]:
-    def replace(old: str, new: str) -> dict[str, Any]:
-        return {"type": "Replace", "pattern": {"String": old}, "content": new}
-
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     listed = sorted((number, text, special) for text, (number, special) in added.items())
-    normalizers = [{"type": "Prepend", "prepend": "▁"}] * prepend + [replace(" ", "▁")]
-    decoders = [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * strip
+    normalizers = [{"type": "Prepend", "prepend": "▁"}] * prepend + [MARK_SPACES]
+    decoders = JOIN_PIECES + [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * strip
     single = [{"SpecialToken": {"id": bos, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
     special = {bos: {"id": bos, "ids": [model["vocab"].get(bos)], "tokens": [bos]}}
     return {

@@ -53,6 +53,7 @@ class Opened(NamedTuple):
     ref: Ref
     pixels: Tensor | None = None
     planes: bool = False
+    serial: int | None = None
 
     @property
     def header(self) -> Header | None:
@@ -92,7 +93,7 @@ class Opener:
         if not file["size"]:
             raise InputError("empty_file", f"{where}: the file is empty")
         self.bytes_left -= file["size"]
-        return Opened(file["ref"])
+        return Opened(file["ref"], serial=file.get("serial"))
 
     def _over(self, limit: str, what: str) -> InputError:
         allowed = getattr(self.limits, limit)
@@ -103,12 +104,12 @@ class Opener:
         if isinstance(value, int | float | list | dict):
             raise HostFailure("type")
         if not isinstance(value, str):
-            return await self.host.open(value, self.bytes_left)
+            return await self._take(value)
         scheme = match[1].lower() if source.form != "path" and (match := _SCHEME.match(value)) else ""
         if scheme == "data" or source.form == "base64":
             if len(value) * 0.7 > self.bytes_left + 1024:
                 raise HostFailure("too_large")
-            return await self.host.open(_embedded(value, scheme == "data", where), self.bytes_left)
+            return await self._take(_embedded(value, scheme == "data", where))
 
         trusted = self.request.trusted and source.form != "wire"
         if scheme in ("http", "https") or (scheme == "blob" and trusted):
@@ -119,7 +120,10 @@ class Opener:
             value = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(re.sub(r"(?i)^\s*file:(//(localhost)?(?=/))?", "", value)))
         if not value or "\0" in value or len(value) > 4096:
             raise InputError("invalid_source", f"{where}: {show(value)} is not a path; base64 goes under `base64`")
-        return await self.host.open(value, self.bytes_left)
+        return await self._take(value)
+
+    async def _take(self, source: object) -> File:
+        return await self.host.open(source, self.bytes_left, self.seconds_left)
 
     async def _download(self, url: str, trusted: bool, where: str) -> File:
         for _ in range(_REDIRECTS):

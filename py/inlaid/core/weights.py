@@ -9,8 +9,8 @@ from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.folder import Folder
 from inlaid.core.host import Array, Device, Graph, Host, HostFailure, Part
 from inlaid.core.options import Running
-from inlaid.core.raster import Rasters
 from inlaid.core.settings import refuse_unknown
+from inlaid.core.small_graphs import SmallGraphs
 
 SUFFIXES = {
     "fp32": "",
@@ -49,11 +49,11 @@ async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[st
     raise InlaidError("device_unavailable", f"this runtime has no device {wanted!r}; it has {names}")
 
 
-async def check_device(rasters: Rasters, device: Device, half: bool) -> None:
+async def check_device(graphs: SmallGraphs, device: Device, half: bool) -> None:
     """Refuse a GPU whose attention is not the CPU's. Some drivers get it wrong without a word, at some lengths only."""
-    host = rasters.host
-    trusted = await rasters.graph("attend_float32", (await host.devices())[-1]["name"])
-    suspect = await rasters.graph("attend_float16" if half else "attend_float32", device["name"])
+    host = graphs.host
+    trusted = await graphs.get("attend_float32", (await host.devices())[-1]["name"])
+    suspect = await graphs.get("attend_float16" if half else "attend_float32", device["name"])
     for new, past in CHECKED_LENGTHS:
         angles = np.arange(past + new)[:, None] * 0.8 ** np.arange(32)
         feeds = {
@@ -84,11 +84,11 @@ async def choose_weights(folder: Folder, names: Sequence[str], running: Running,
         asked = running.dtype_of(name)
         refuse_unknown([asked], ["auto", *SUFFIXES], "dtype", "invalid_option")
         for candidate in preferences(device, bool(folder.manifest)) if asked == "auto" else [asked]:
-            if (await folder.has([_path(name, candidate)]))[0]:
+            if (await folder.has([graph_path(name, candidate)]))[0]:
                 chosen[name] = candidate
                 break
         else:
-            found = await folder.has([_path(name, other) for other in SUFFIXES])
+            found = await folder.has([graph_path(name, other) for other in SUFFIXES])
             if not (there := ", ".join(other for other, has in zip(SUFFIXES, found, strict=True) if has)):
                 advice = f"run `inlaid export {folder.name} FOLDER`, and load that folder"
                 raise folder.error("model_file_missing", f"it has no onnx/{name}.onnx: {advice}")
@@ -101,7 +101,7 @@ async def choose_weights(folder: Folder, names: Sequence[str], running: Running,
 async def load_graphs(folder: Folder, dtypes: Mapping[str, str], device: Device) -> dict[str, Graph]:
     paths = {}
     for name, dtype in dtypes.items():
-        path = _path(name, dtype)
+        path = graph_path(name, dtype)
         own = paths[name] = [path]
         while (await folder.has([data := path + "_data" + (f"_{len(own) - 1}" if len(own) > 1 else "")]))[0]:
             own.append(data)
@@ -119,5 +119,5 @@ async def load_graphs(folder: Folder, dtypes: Mapping[str, str], device: Device)
     return graphs
 
 
-def _path(name: str, dtype: str) -> str:
+def graph_path(name: str, dtype: str) -> str:
     return f"onnx/{name}{SUFFIXES[dtype]}.onnx"

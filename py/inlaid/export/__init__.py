@@ -8,8 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 from inlaid.core.errors import InputError
+from inlaid.core.weights import graph_path
 from inlaid.export.checkpoint import Weights, read_json, refuse_lfs_pointer
-from inlaid.export.folder import FORMAT, building, write_json
+from inlaid.export.folder import building, write_json
 from inlaid.export.graph import Graph
 from inlaid.export.layers import Layers
 from inlaid.export.precision import PRECISIONS
@@ -19,7 +20,7 @@ from inlaid.export.text import decoder, embed_tokens
 from inlaid.export.transformers_js import js_config, restate_token_count
 from inlaid.export.vision import vision_encoder
 
-__all__ = ["FORMAT", "can_export", "export"]
+__all__ = ["can_export", "export"]
 
 _GRAPHS = {"vision_encoder": vision_encoder, "embed_tokens": embed_tokens, "decoder_model_merged": decoder}
 _COPIED = (
@@ -76,7 +77,7 @@ def export(
         weights.on_read = lambda count: bar.update(min(count, total - bar.n))
         _copy_files(checkpoint, folder)
         restate_token_count(folder / "processor_config.json")
-        data_files = _write_graphs(network, weights, folder / "onnx", dtypes, max_file_bytes)
+        data_files = _write_graphs(network, weights, folder, dtypes, max_file_bytes)
         write_json(folder / "config.json", config | {"transformers.js_config": js_config(dtypes, data_files)})
         bar.update(total - bar.n)
     return out
@@ -93,11 +94,12 @@ def _copy_files(checkpoint: Path, folder: Path) -> None:
 
 def _write_graphs(network: Network, weights: Weights, folder: Path, dtypes: list[str], limit: int) -> dict[str, int]:
     """Returns the number of external data files of each graph that has any."""
-    folder.mkdir()
+    (folder / "onnx").mkdir()
     data_files = {}
-    for precision in (PRECISIONS[dtype] for dtype in dtypes):
+    for dtype in dtypes:
+        precision = PRECISIONS[dtype]
         for name, build in _GRAPHS.items():
-            path = folder / f"{name}{precision.suffix}.onnx"
+            path = folder / graph_path(name, dtype)
             graph = Graph(name, ModelFile(path, limit), precision.opset)
             build(Layers(precision(graph), weights), network)
             if count := graph.save():

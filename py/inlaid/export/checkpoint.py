@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from inlaid.core.errors import InputError
+from inlaid.core.folder import LFS_POINTER
 
 Floats = NDArray[np.float32]
 
@@ -52,7 +53,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def refuse_lfs_pointer(path: Path) -> None:
     with path.open("rb") as file:
-        if file.read(64).startswith(b"version https://git-lfs"):
+        if file.read(64).startswith(LFS_POINTER):
             message = f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in {path.parent}."
             raise InputError("bad_checkpoint", message)
 

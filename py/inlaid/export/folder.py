@@ -15,10 +15,8 @@ from typing import Any
 from filelock import FileLock
 
 from inlaid.core.errors import InlaidError, InputError
+from inlaid.core.folder import FORMAT, MANIFEST
 from inlaid.export.checkpoint import read_json
-
-FORMAT = 1
-MANIFEST = "inlaid.json"
 
 
 @contextmanager

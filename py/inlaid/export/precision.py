@@ -18,7 +18,6 @@ _GELU_DIP = 0.171
 
 
 class Float32:
-    suffix: ClassVar[str] = ""
     opset: ClassVar[int] = 18
     working: ClassVar[type[np.floating[Any]]] = np.float32
     # The decoder's MLP is computed this many times too small, and scaled back in float32.
@@ -53,7 +52,6 @@ class Float32:
 
 
 class Float16(Float32):
-    suffix = "_fp16"
     working = np.float16
     # Llama's MLP gives a few tokens values in the tens of thousands, and float16 ends at 65,504.
     headroom = 16
@@ -74,7 +72,6 @@ class Float16(Float32):
 class Int8(Float32):
     """Weights have a scale per output, and activations one per token, so no token's rounding depends on another's."""
 
-    suffix = "_int8"
     opset = 21  # for QuantizeLinear's block_size
     rotates = True
 

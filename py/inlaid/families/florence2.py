@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from inlaid.families import Batch, Folder, InputError, Media, Output, Plan, Side, Whole, register
-from inlaid.families.steps import CLIP_COLOURS, Resized, stacked
+from inlaid.families.steps import CLIP_COLOURS, Resized, one_message, stacked
 from inlaid.prompt import PromptIndex, PromptIndexTargets
 
 IMAGE = "<image>"
@@ -28,12 +28,6 @@ TASKS = {
     "<REGION_TO_OCR>": "What text is in the region {}?",
 }
 
-TEMPLATE = """\
-{%- if messages | length > 1 or messages[0].role != 'user' -%}
-  {{- raise_exception('it takes one user message') -}}
-{%- endif -%}
-{%- for part in messages[0].content if part.type == 'text' %}{{ part.text }}{% endfor -%}"""
-
 
 @register
 class Florence2(Resized):
@@ -42,7 +36,7 @@ class Florence2(Resized):
     tags = {"image": IMAGE}
     most = {"image": 1}
     frame = ("<s>", "</s>")
-    template = TEMPLATE
+    template = one_message("it takes one user message")
 
     image_seq_length: Side = 577
     decoder_start_token_id: Whole = 2

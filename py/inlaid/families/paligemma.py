@@ -6,19 +6,11 @@ from typing import Any
 import numpy as np
 
 from inlaid.families import Batch, Folder, InputError, Media, Output, Plan, Side, register
-from inlaid.families.steps import Resized, stacked
+from inlaid.families.steps import Resized, one_message, stacked
 from inlaid.prompt import PromptIndex, PromptIndexTargets
 
 IMAGE, BOS = "<image>", "<bos>"
 IGNORED = -100
-
-# The model was not trained to chat, so a conversation is one request.
-TEMPLATE = """\
-{%- if messages | length > 1 or messages[0].role != 'user' -%}
-  {{- raise_exception('it takes one user message, and a reply to train on as the option suffix') -}}
-{%- endif -%}
-{%- for part in messages[0].content if part.type == 'image' %}<image>{% endfor -%}
-{%- for part in messages[0].content if part.type == 'text' %}{{ part.text }}{% endfor -%}"""
 
 
 @register
@@ -29,7 +21,7 @@ class PaliGemma(Resized):
     markers = (BOS,)
     words = (*(f"<loc{n:04d}>" for n in range(1024)), *(f"<seg{n:03d}>" for n in range(128)))
     frame = ("", "")
-    template = TEMPLATE
+    template = one_message("it takes one user message, and a reply to train on as the option suffix", IMAGE)
     usual_padding = "left"
 
     image_seq_length: Side = 256

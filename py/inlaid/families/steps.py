@@ -45,6 +45,14 @@ class Resized(Family):
         return picture.crop_centre(crop["width"], crop["height"]) if self.do_center_crop else picture
 
 
+def one_message(refusal: str, for_each_image: str = "") -> str:
+    """The chat template of a model that was not trained to chat: a conversation is one request."""
+    return f"""\
+{{%- if messages | length > 1 or messages[0].role != 'user' %}}{{{{ raise_exception({refusal!r}) }}}}{{% endif -%}}
+{{%- for part in messages[0].content if part.type == 'image' %}}{for_each_image}{{% endfor -%}}
+{{%- for part in messages[0].content if part.type == 'text' %}}{{{{ part.text }}}}{{% endfor -%}}"""
+
+
 def sides(size: Size) -> Mapping[Any, int]:
     """A size setting, which `Resized.updated` has brought into one form."""
     assert isinstance(size, Mapping)

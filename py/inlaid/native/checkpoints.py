@@ -27,7 +27,7 @@ async def fetch_checkpoint(folder: Folder) -> Path:
 
 async def exported(folder: Folder, running: Running, graph_names: Sequence[str]) -> Path | None:
     """The export of `folder` that suits the device, or None if `folder` is to be run as it is."""
-    published = [f"onnx/{graph_names[-1]}{suffix}.onnx" for suffix in weights.SUFFIXES.values()]
+    published = [weights.graph_path(graph_names[-1], dtype) for dtype in weights.SUFFIXES]
     if folder.manifest:
         return None
     devices, _ = await weights.usable_devices(folder.host, running.device)

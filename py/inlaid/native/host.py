@@ -29,7 +29,7 @@ def finish(work: Awaitable[_T]) -> _T:
 
 
 class NativeHost(Graphs):
-    async def open(self, source: object, max_bytes: int) -> File:
+    async def open(self, source: object, max_bytes: int, seconds: float) -> File:
         return sources.open_source(source, max_bytes)
 
     async def fetch(self, url: str, max_bytes: int, seconds: float, follow: bool) -> File | str:
@@ -77,8 +77,10 @@ class NativeHost(Graphs):
     async def close_frames(self, frames: Generator[Decoded, None, None]) -> None:
         frames.close()
 
-    async def open_tokenizer(self, file: Path, overrides: Mapping[str, Any], tiktoken: Tiktoken | None) -> Vocabulary:
-        ref = Tokenizer(b'{"version": "1.0"}' if "model" in overrides else file.read_bytes(), overrides, tiktoken)
+    async def open_tokenizer(
+        self, file: Path | None, overrides: Mapping[str, Any], tiktoken: Tiktoken | None
+    ) -> Vocabulary:
+        ref = Tokenizer(file.read_bytes() if file else b'{"version": "1.0"}', overrides, tiktoken)
         return {"ref": ref, "size": ref.size, "added": ref.added, "prefix": ref.prefix, "suffix": ref.suffix}
 
     async def reserve(self, tokenizer: Tokenizer, ids: Sequence[int]) -> None:

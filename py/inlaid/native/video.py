@@ -1,4 +1,4 @@
-"""Video files in CPython, through PyAV. `js/browser/video.ts` follows the same rules."""
+"""Video files in CPython, through PyAV. `js/worker/clips.ts` follows the same rules."""
 
 import io
 import re

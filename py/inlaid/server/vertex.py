@@ -3,12 +3,11 @@
 from fastapi import APIRouter
 
 from inlaid.core.errors import InputError
+from inlaid.core.options import Sampling
 from inlaid.server.caller import Calling
 from inlaid.server.schemas import Parameters, PictureOptions, Predictions, PredictRequest, SamplingOptions
 
 router = APIRouter(tags=["Vertex AI"])
-
-_SAMPLING = {"do_sample", "temperature", "top_k", "top_p", "min_p"}
 
 
 @router.post("/predict")
@@ -16,7 +15,7 @@ async def predict(body: PredictRequest, caller: Calling) -> Predictions:
     """Answer each instance's prompt about its picture. `<image-placeholder>` may mark the picture's place."""
     parameters = body.parameters or Parameters()
     asked = parameters.of(PictureOptions, SamplingOptions) | {"max_new_tokens": parameters.max_new_tokens or 512}
-    if not _SAMPLING & set(asked):
+    if asked.keys().isdisjoint(["do_sample", *Sampling.drawing]):
         asked["do_sample"] = False  # as the handler does, whatever the model's generation config says
     options = caller.options(parameters, asked)
 

@@ -1,0 +1,18 @@
+"""The core's own ONNX graphs, which `build/graphs.py` writes into `graphs/`."""
+
+import pkgutil
+
+from inlaid.core.host import Host, Ref
+
+
+class SmallGraphs:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self._loaded: dict[tuple[str, str | None], Ref] = {}
+
+    async def get(self, name: str, device: str | None = None) -> Ref:
+        """With no device, it is a pixel graph."""
+        if (name, device) not in self._loaded:
+            model = pkgutil.get_data("inlaid.core", f"graphs/{name}.onnx")
+            self._loaded[name, device] = (await self.host.load_graph(model, {}, device))["ref"]
+        return self._loaded[name, device]
