@@ -5,14 +5,14 @@ import { HostFailure, type Pictures } from "../worker/host";
 
 const library = { BufferSource, EncodedPacketSink, Input, MATROSKA, MP4, QTFF, VideoSampleSink, WEBM };
 
-export const probeVideo: Pictures["probeVideo"] = (bytes) => readClip(library, bytes);
+export const probeVideo: Pictures["probeVideo"] = (bytes, format) => readClip(library, bytes, format);
 
-export const frames: Pictures["frames"] = async function* (bytes, indices) {
+export const frames: Pictures["frames"] = async function* (bytes, format, indices) {
   if (typeof VideoDecoder === "undefined") {
     throw new HostFailure(
       "unavailable",
       "this page has no WebCodecs; serve it over https or from localhost, or pass a list of frames",
     );
   }
-  yield* readFrames(library, bytes, indices);
+  yield* readFrames(library, bytes, format, indices);
 };

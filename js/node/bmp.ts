@@ -1,11 +1,9 @@
 /** BMP files, which sharp does not read. */
 import { decode } from "bmp-ts";
-import type { Container } from "../worker/containers";
 import { alphaIsAll } from "../worker/decoding";
-import type { Decoded } from "../worker/host";
+import type { Bytes, Decoded } from "../worker/host";
 
-export async function readBmp(file: Container): Promise<Decoded> {
-  const { buffer, byteOffset, length } = file.stripped();
+export async function readBmp({ buffer, byteOffset, length }: Bytes): Promise<Decoded> {
   const bytes = Buffer.from(buffer, byteOffset, length);
   const bmp = decode(bytes.readUInt32LE(14) === 12 ? fromOs2(bytes) : bytes, {
     toRGBA: true,

@@ -1,23 +1,16 @@
 /** Pictures in Node, by sharp, which is loaded by the first decode. */
-import { Container } from "../worker/containers";
 import { alphaIsAll, decodeWith } from "../worker/decoding";
-import { header } from "../worker/header";
-import { type Decoded, HostFailure, type Pictures } from "../worker/host";
+import { type Bytes, type Container, type Decoded, HostFailure, type Pictures } from "../worker/host";
 import { discard } from "../worker/pool";
 import { readBmp } from "./bmp";
 import { frames, probeVideo } from "./video";
 
 export const pictures: Pictures = {
-  async probe(bytes) {
-    const file = new Container(bytes);
-    await checkCodec(file);
-    return header(file);
-  },
-  async decode(bytes) {
-    const file = new Container(bytes);
-    await checkCodec(file);
-    return decodeWith(file, () => (file.format === "BMP" ? readBmp(file) : readWithSharp(file)));
-  },
+  decode: (bytes, container) =>
+    decodeWith(bytes, container, (edited) =>
+      container.format === "BMP" ? readBmp(edited) : readWithSharp(edited, container),
+    ),
+
   probeVideo,
   frames,
 };
@@ -30,16 +23,13 @@ async function loadSharp() {
   }
 }
 
-/** sharp's own binaries leave out HEVC, but it may have been built against a libvips that has it. */
-async function checkCodec(file: Container): Promise<void> {
-  if (file.format === "HEIC" && !(await loadSharp()).format.heif.input.fileSuffix?.includes(".heic")) {
-    throw file.unsupported();
-  }
-}
-
-async function readWithSharp(file: Container): Promise<Decoded> {
+async function readWithSharp(bytes: Bytes, file: Container): Promise<Decoded> {
   const sharp = await loadSharp();
-  const image = sharp(file.stripped(), {
+  // sharp's own binaries leave out HEVC, but it may have been built against a libvips that has it.
+  if (file.format === "HEIC" && !sharp.format.heif.input.fileSuffix?.includes(".heic")) {
+    throw new HostFailure("unsupported", file.format);
+  }
+  const image = sharp(bytes, {
     ignoreIcc: true,
     // Warnings are for files that other decoders read, such as a JPEG with stray bytes between its segments.
     failOn: "error",
@@ -48,15 +38,15 @@ async function readWithSharp(file: Container): Promise<Decoded> {
     unlimited: true,
   });
   const { space, hasAlpha: hasExtra } = await image.metadata();
-  const hasAlpha = hasExtra && !file.spareChannel;
-  if (file.spareChannel) image.removeAlpha();
+  const hasAlpha = hasExtra && !file.spare_channel;
+  if (file.spare_channel) image.removeAlpha();
   if (space === "cmyk") image.pipelineColourspace("cmyk").toColourspace("cmyk");
   else if (space === "b-w" && !hasAlpha) image.toColourspace("b-w");
-  if (file.frame && file.size) {
+  if (file.format === "GIF" && file.frame) {
     // Viewers show nothing around a first frame that is smaller than the canvas; sharp may show black.
-    const { left, top, width, height } = file.frame;
-    const [right, bottom] = [file.size.width - left - width, file.size.height - top - height];
-    image.extract(file.frame).extend({ left, top, right, bottom, background: "white" });
+    const [left, top, width, height] = file.frame;
+    const [right, bottom] = [file.width - left - width, file.height - top - height];
+    image.extract({ left, top, width, height }).extend({ left, top, right, bottom, background: "white" });
   }
   const { data: buffer, info } = await image.raw().toBuffer({ resolveWithObject: true });
   const data = await detachable(buffer);
@@ -67,7 +57,7 @@ async function readWithSharp(file: Container): Promise<Decoded> {
     height,
     channels,
     alpha: hasAlpha && !alphaIsAll(255, data),
-    orientation: file.orientation,
+    orientation: 1,
     free: () => discard([data.buffer]),
   };
   return space === "cmyk" ? { ...picture, data: inksToLight(data, channels), channels: 4, alpha: hasAlpha } : picture;

@@ -2,11 +2,11 @@
 import { type Library, readClip, readFrames } from "../worker/clips";
 import { HostFailure, type Pictures } from "../worker/host";
 
-export const probeVideo: Pictures["probeVideo"] = async (bytes) => readClip(await load(), bytes);
+export const probeVideo: Pictures["probeVideo"] = async (bytes, format) => readClip(await load(), bytes, format);
 
-export const frames: Pictures["frames"] = async function* (bytes, indices) {
+export const frames: Pictures["frames"] = async function* (bytes, format, indices) {
   // Looking for a hardware decoder writes a line to stderr for each kind that is missing.
-  yield* readFrames(await load(), bytes, indices, { hardwareAcceleration: "prefer-software" });
+  yield* readFrames(await load(), bytes, format, indices, { hardwareAcceleration: "prefer-software" });
 };
 
 async function load(): Promise<Library> {

@@ -1,21 +1,33 @@
 /** What Node's and the browser's decoders have in common. */
-import type { Container } from "./containers";
-import { header, upright } from "./header";
-import { type Decoded, HostFailure } from "./host";
 
-/** Runs a decoder on a whole file. The core has planned for the header's size, so no other may come out. */
-export async function decodeWith(file: Container, decoder: () => Promise<Decoded>): Promise<Decoded> {
-  if (!file.complete) throw new HostFailure("incomplete");
-  const expected = header(file);
-  const picture = await decoder().catch((error) => {
-    throw file.failure(error);
-  });
-  const { width, height } = upright(picture);
-  if (width !== expected.width || height !== expected.height) {
-    throw new HostFailure("damaged", "its header gives another size than its pixels");
-  }
+import { type Bytes, type Container, type Decoded, HostFailure } from "./host";
+
+/** Runs a decoder on a file, with the core's edits made. */
+export async function decodeWith(
+  file: Bytes,
+  { format, edits }: Container,
+  decoder: (edited: Bytes) => Promise<Decoded>,
+): Promise<Decoded> {
+  const picture = await decoder(edited(file, edits)).catch(failAsDamaged);
   // Some programs declare an alpha channel and leave it at zero.
-  return file.format === "BMP" && alphaIsAll(0, picture.data) ? { ...picture, alpha: false } : picture;
+  return format === "BMP" && alphaIsAll(0, picture.data) ? { ...picture, alpha: false } : picture;
+}
+
+export function failAsDamaged(error: unknown): never {
+  throw error instanceof HostFailure ? error : new HostFailure("damaged", (error as Error).message ?? String(error));
+}
+
+function edited(file: Bytes, edits: Container["edits"]): Bytes {
+  if (edits.length === 0) return file;
+  const starts = [0, ...edits.map(([, end]) => end)];
+  const pieces = starts.flatMap((from, n) => [file.subarray(from, edits[n]?.[0]), edits[n]?.[2] ?? []]);
+  const result = new Uint8Array(pieces.reduce((sum, { length }) => sum + length, 0));
+  let at = 0;
+  for (const piece of pieces) {
+    result.set(piece, at);
+    at += piece.length;
+  }
+  return result;
 }
 
 export function alphaIsAll(level: number, rgba: Uint8Array): boolean {

@@ -13,10 +13,17 @@ export class HostFailure extends Error {
   }
 }
 
-/** A picture's size after orientation. */
-export interface Header {
+export interface Size {
   width: number;
   height: number;
+}
+
+/** What the core has read in a picture file's structure. */
+export interface Container extends Size {
+  format: string;
+  edits: [start: number, end: number, filler: Uint8Array][];
+  frame?: [left: number, top: number, width: number, height: number];
+  spare_channel?: boolean;
 }
 
 /** A picture as its decoder leaves it: `width` and `height` are those of `data`, before `orientation`. */
@@ -35,15 +42,14 @@ export interface Decoded {
   free?(): void;
 }
 
-export interface Clip extends Header {
+export interface Clip extends Size {
+  orientation: number;
   times: number[];
-  rate: number;
 }
 
 /** One platform's decoders. None of them changes or detaches the bytes it is given. */
 export interface Pictures {
-  probe(file: Bytes): Promise<Header>;
-  decode(file: Bytes): Promise<Decoded>;
-  probeVideo(file: Bytes): Promise<Clip>;
-  frames(file: Bytes, indices: number[]): AsyncGenerator<Decoded>;
+  decode(file: Bytes, container: Container): Promise<Decoded>;
+  probeVideo(file: Bytes, format: string): Promise<Clip>;
+  frames(file: Bytes, format: string, indices: number[]): AsyncGenerator<Decoded>;
 }

@@ -2,9 +2,9 @@
 
 import type { Call } from "../api/protocol";
 import { bytesOf, isTensor, type Tensor } from "../api/tensor";
-import { type Bytes, type Decoded, HostFailure } from "./host";
+import { type Bytes, type Container, type Decoded, HostFailure } from "./host";
 import type { System } from "./system";
-import { Held, HeldTensor } from "./wire";
+import { Copied, Held, HeldTensor } from "./wire";
 
 /** A file's bytes, or a bitmap, which is known by its pixels. */
 interface Media {
@@ -71,9 +71,11 @@ async function download(url: string, maxBytes: number, seconds: number, follow: 
 export function mediaServices(system: System, { base, serials }: Caller, signal: AbortSignal) {
   const { pictures } = system;
 
-  function decoding(media: Media): Promise<Decoded> {
+  function decoding(media: Media, container?: Container): Promise<Decoded> {
     media.decoding ??=
-      media.bitmap && system.fromBitmap ? system.fromBitmap(media.bitmap) : media.bytes().then(pictures.decode);
+      media.bitmap && system.fromBitmap
+        ? system.fromBitmap(media.bitmap)
+        : media.bytes().then((bytes) => pictures.decode(bytes, container as Container));
     media.decoding.catch(() => {}); // whoever asks for the pixels gets the failure
     return media.decoding;
   }
@@ -86,7 +88,8 @@ export function mediaServices(system: System, { base, serials }: Caller, signal:
         return download(new URL(source, base).href, maxBytes, seconds, true, signal);
       }
       if (typeof ImageBitmap !== "undefined" && source instanceof ImageBitmap) {
-        return { ref: new Held<Media>({ bytes: async () => new Uint8Array(), bitmap: source }), size: 1 };
+        const ref = new Held<Media>({ bytes: async () => new Uint8Array(), bitmap: source });
+        return { ref, size: 1, header: { width: source.width, height: source.height } };
       }
       if (!(source instanceof Blob || source instanceof Uint8Array)) throw new HostFailure("type");
       if ((source instanceof Blob ? source.size : source.length) > maxBytes) throw new HostFailure("too_large");
@@ -105,22 +108,23 @@ export function mediaServices(system: System, { base, serials }: Caller, signal:
       return system.digest(new TextEncoder().encode(JSON.stringify(look) + (await system.digest(bytesOf(data)))));
     },
 
-    probe: async ({ bytes, bitmap }: Media) =>
-      bitmap ? { width: bitmap.width, height: bitmap.height } : pictures.probe(await bytes()),
+    read_bytes: async ({ bytes }: Media, start: number, count: number) =>
+      new Copied((await bytes()).subarray(start, start + count)),
 
-    decode_ahead(files: Media[]) {
-      for (const media of files) decoding(media);
+    decode_ahead(media: Media, container: Container) {
+      decoding(media, container);
     },
 
-    async decode(media: Media) {
-      const decoded = decoding(media);
+    async decode(media: Media, container: Container) {
+      const decoded = decoding(media, container);
       media.decoding = undefined;
       return forCore(await decoded);
     },
 
-    probe_video: async ({ bytes }: Media) => pictures.probeVideo(await bytes()),
+    probe_video: async ({ bytes }: Media, format: string) => pictures.probeVideo(await bytes(), format),
 
-    open_frames: async ({ bytes }: Media, indices: number[]) => new Held(pictures.frames(await bytes(), indices)),
+    open_frames: async ({ bytes }: Media, format: string, indices: number[]) =>
+      new Held(pictures.frames(await bytes(), format, indices)),
 
     async next_frame(frames: AsyncGenerator<Decoded>) {
       const { value } = await frames.next();

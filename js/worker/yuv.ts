@@ -3,14 +3,14 @@
  * primaries and transfer left alone. The platforms' own conversions guess BT.709, manage colour and vary with the GPU.
  */
 import type { VideoSample } from "mediabunny";
-import type { Header } from "./host";
+import type { Size } from "./host";
 
 /** The shares of red and blue in luma. */
 const BT601 = [0.299, 0.114] as const;
 const MATRICES: Record<string, readonly [number, number]> = { bt709: [0.2126, 0.0722], "bt2020-ncl": [0.2627, 0.0593] };
 
 /** A recording may change size part-way and the core has planned for one, so the frame is sampled at `size`. */
-export async function toRgb(sample: VideoSample, colour: VideoColorSpaceInit, size: Header): Promise<Uint8Array> {
+export async function toRgb(sample: VideoSample, colour: VideoColorSpaceInit, size: Size): Promise<Uint8Array> {
   const { format, bytes, layout } = await planes(sample);
   const { width, height } = sample.visibleRect;
   const extraBits = Number(/P(1\d)$/.exec(format)?.[1] ?? 8) - 8;

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from inlaid.core.host import HostFailure
-from inlaid.native.pictures import decode, probe
+from support.decoding import decode, probe
 from support.picture_files import save
 from support.pictures import cases, damaged_copies, finish
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from inlaid.core.host import HostFailure
-from inlaid.native.pictures import decode, from_pil, pil_header, probe
+from support.decoding import decode, probe
 from support.picture_files import save
 from support.pictures import cases, finish
 
@@ -14,8 +14,8 @@ NAMED = {case.name: case for case in cases()}
 # Pillow itself cannot open these.
 UNOPENED = ("huge-text.png", "bad-text-checksum.png")
 OPENED = [case for case in cases() if case.failure is None and case.format != "HEIC" and case.name not in UNOPENED]
-# Loading discards what these need: the low byte of a sample, a frame's place, the meaning of zero.
-LOST_BY_LOADING = ("rgb-key-16", "small-first-frame", "alpha-left-at-zero", "grey-16-white-is-zero")
+# Loading discards what these need: the low byte of a sample, a frame's place, the meaning of zero, a crop.
+LOST_BY_LOADING = ("rgb-key-16", "small-first-frame", "alpha-left-at-zero", "grey-16-white-is-zero", "cropped")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # `Image.open` warns of damaged EXIF
 
@@ -28,8 +28,8 @@ def opened(name):
 def test_an_opened_image_equals_its_file_and_is_left_as_it_was(case):
     image = opened(case.name)
     before = image.fp.tell(), list(image.tile), dict(image.info), image.mode, image.size
-    assert pil_header(image) == probe(case.data)
-    assert np.array_equal(finish(from_pil(image)), finish(decode(case.data)))
+    assert probe(image) == probe(case.data)
+    assert np.array_equal(finish(decode(image)), finish(decode(case.data)))
     assert (image.fp.tell(), image.tile, image.info, image.mode, image.size) == before
 
 
@@ -38,8 +38,8 @@ def test_a_loaded_image_equals_its_file_and_is_left_as_it_was(case):
     image = opened(case.name)
     image.load()
     before = image.tobytes(), dict(image.info), image.mode
-    assert pil_header(image) == probe(case.data)
-    assert np.array_equal(finish(from_pil(image)), finish(decode(case.data)))
+    assert probe(image) == probe(case.data)
+    assert np.array_equal(finish(decode(image)), finish(decode(case.data)))
     assert (image.tobytes(), image.info, image.mode) == before
 
 
@@ -53,50 +53,50 @@ def test_every_mode_gives_its_levels(mode):
     else:
         route = {"La": "LA", "RGBa": "RGBA", "PA": "P", "LAB": "RGB", "HSV": "RGB"}.get(mode, "L")
         image = Image.fromarray(levels).convert(route).convert(mode)
-    assert np.abs(finish(from_pil(image)).astype(int) - levels[..., None]).max() <= (1 if mode == "LAB" else 0)
+    assert np.abs(finish(decode(image)).astype(int) - levels[..., None]).max() <= (1 if mode == "LAB" else 0)
 
 
 def test_integers_above_255_are_16_bit():
     image = Image.fromarray(np.array([[0, 0x4000, 0xFFFF]], np.int32))
-    assert finish(from_pil(image))[0, :, 0].tolist() == [0, 0x40, 0xFF]
+    assert finish(decode(image))[0, :, 0].tolist() == [0, 0x40, 0xFF]
 
 
 @pytest.mark.parametrize("name", ["turned-6.jpg", "turned-6.png", "turned-6.webp", "turned-6.tif"])
 def test_an_image_that_the_caller_has_turned_is_not_turned_again(name):
-    assert np.array_equal(finish(from_pil(ImageOps.exif_transpose(opened(name)))), NAMED[name].expected)
+    assert np.array_equal(finish(decode(ImageOps.exif_transpose(opened(name)))), NAMED[name].expected)
 
 
 def test_the_callers_edits_frame_and_draft_are_kept():
     edited = opened("rgb-8.png")
     edited.paste("red", (0, 0, 1, 1))
-    assert finish(from_pil(edited))[0, 0].tolist() == [255, 0, 0]
+    assert finish(decode(edited))[0, 0].tolist() == [255, 0, 0]
 
     animation = opened("animated.webp")
     animation.seek(1)
-    assert np.array_equal(finish(from_pil(animation)), 255 - NAMED["animated.webp"].expected)
+    assert np.array_equal(finish(decode(animation)), 255 - NAMED["animated.webp"].expected)
 
     draft = opened("orientation-1.jpg")
     draft.draft("RGB", (48, 32))
-    assert pil_header(draft) == {"width": 48, "height": 32}
-    assert finish(from_pil(draft)).shape == (32, 48, 3)
+    assert probe(draft) == {"width": 48, "height": 32}
+    assert finish(decode(draft)).shape == (32, 48, 3)
 
 
 def test_the_result_does_not_follow_later_edits():
     image = Image.new("RGB", (4, 4), "blue")
-    decoded = from_pil(image)
+    decoded = decode(image)
     image.paste("red", (0, 0, 4, 4))
     assert finish(decoded)[0, 0].tolist() == [0, 0, 255]
 
 
 def test_a_format_that_only_the_caller_opens_is_read():
     pixels = NAMED["rgb-8.png"].expected
-    assert np.array_equal(finish(from_pil(Image.open(io.BytesIO(save(pixels, "PPM"))))), pixels)
+    assert np.array_equal(finish(decode(Image.open(io.BytesIO(save(pixels, "PPM"))))), pixels)
 
 
 def test_threads_may_share_an_unread_image():
     image = opened("turned-6.png")
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(from_pil, [image] * 64))
+        results = list(pool.map(decode, [image] * 64))
     assert all(np.array_equal(finish(result), NAMED["turned-6.png"].expected) for result in results)
 
 
@@ -115,5 +115,5 @@ def closed():
 )
 def test_an_image_that_cannot_be_loaded_is_refused(make, kind):
     with pytest.raises(HostFailure) as caught:
-        from_pil(make())
+        decode(make())
     assert caught.value.kind == kind

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from inlaid.core.host import HostFailure
-from inlaid.native.video import frames, probe_video
+from support.decoding import frames, probe_video
 from support.pictures import finish, frame_index, make_video, video_frame
 
 

@@ -7,7 +7,7 @@ import pytest
 from inlaid import Processor
 from inlaid.core.cache import Cache, Shelf
 from inlaid.core.reply_text import ReplyText
-from inlaid.native.host import finish
+from inlaid.native.stepping import finish
 from support import vocabularies
 from support.conversations import variant
 from support.strings import awkward

@@ -81,3 +81,18 @@ def heic(pixels, **options):
     file = io.BytesIO()
     pillow_heif.from_pillow(Image.fromarray(pixels)).save(file, **options)
     return file.getvalue()
+
+
+def cropped_avif(pixels, width, height):
+    """An AVIF that shows only its top left. The crop takes the place of a colour profile of the same length."""
+    data = bytearray(save(pixels, "AVIF", icc_profile=bytes(28), quality=100, subsampling="4:4:4"))
+    at, offsets = data.index(b"colrprof"), (width - pixels.shape[1], 2, height - pixels.shape[0], 2)
+    data[at : at + 36] = b"clap" + struct.pack(">4IiIiI", width, 1, height, 1, *offsets)
+    number, box = 1, data.index(b"ipco") + 4
+    while box != at - 4:
+        number, box = number + 1, box + int.from_bytes(data[box : box + 4])
+    # A crop must be an item's last property, and marked essential.
+    first = data.index(b"ipma") + 15
+    listed = slice(first, first + data[first - 1])
+    data[listed] = bytes([*(index for index in data[listed] if index & 127 != number), 128 | number])
+    return bytes(data)

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from support.paths import ROOT
-from support.picture_files import bmp, chunk, exif, heic, packed_rows, png, save, tiff, with_segment
+from support.picture_files import bmp, chunk, cropped_avif, exif, heic, packed_rows, png, save, tiff, with_segment
 from support.videos import frame_index, make_video, video_frame
 
 __all__ = ["Case", "cases", "damaged_copies", "finish", "frame_index", "make_video", "over_white", "video_frame"]
@@ -40,7 +40,7 @@ class Case:
         return self.name
 
     def failure_in(self, runtime):
-        return self.failure if runtime in self.runtimes else "unsupported"
+        return self.failure if runtime in self.runtimes or self.failure == "pixels" else "unsupported"
 
 
 @cache
@@ -325,6 +325,7 @@ def _heifs():
     yield _lossy("alpha.avif", save(cut_out, "AVIF", subsampling="4:4:4", quality=100), levels=4)
     yield _lossy("grey.avif", save(photo[..., 0], "AVIF"), levels=4)
     yield _lossy("profile.avif", save(photo, "AVIF", icc_profile=_swapped_profile()), levels=4)
+    yield Case("cropped.avif", cropped_avif(photo, 30, 16), photo[:16, :30], levels=4)
     yield _heic_case("alpha", heic(rgba, quality=-1, chroma=444), over_white(photo, rgba[..., 3]))
     yield _heic_case("grey", heic(photo[..., 0], quality=-1), _rgb(photo[..., 0]))
 

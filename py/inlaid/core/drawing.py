@@ -63,7 +63,10 @@ class Drawing:
         needs = item.plan.by_frame
         drawn: dict[Picture, Raster] = {}
         sheets: list[Raster] = []
-        stream = await self.host.open_frames(item.files[0].ref, list(needs)) if _is_clip(item) else None
+        stream = None
+        if _is_clip(item):
+            (file,) = item.files
+            stream = await self.host.open_frames(file.ref, await file.clip_format(item.source.where), list(needs))
         try:
             for number, pictures in needs.items():
                 with watch.stage("decode"):
@@ -83,17 +86,12 @@ class Drawing:
 
     async def _decode_next(self, queue: list[tuple[Item, Opened, int]]) -> Decoded:
         _, file, _ = queue.pop(0)
-        if file.pixels is not None:
-            alpha = not file.planes and file.pixels.shape[2] in (2, 4)
-            return {"pixels": file.pixels, "alpha": alpha, "orientation": 1}
-        ahead, pixels = [], 0
+        pixels = 0
         for item, later, number in queue[:2]:
             pixels += item.media.frame(number).width * item.media.frame(number).height
-            if later.pixels is None and later is not file and pixels <= AHEAD_PIXELS:
-                ahead.append(later.ref)
-        if ahead:
-            await self.host.decode_ahead(ahead)
-        return await self.host.decode(file.ref)
+            if later is not file and pixels <= AHEAD_PIXELS:
+                await later.decode_ahead()
+        return await file.decode()
 
     async def _finish(
         self, decoded: Decoded, planes: bool, item: Item, number: int, pictures: Sequence[Picture]

@@ -14,6 +14,7 @@ from inlaid.core.errors import InlaidError
 
 Array: TypeAlias = ndarray[Any, Any]
 Ref: TypeAlias = Any
+Box: TypeAlias = tuple[int, int, int, int]  # left, top, width and height
 
 
 class Tensor(Protocol):
@@ -71,6 +72,19 @@ class Header(TypedDict):
     height: int
 
 
+class Container(TypedDict):
+    """What a picture file's structure says, as `inlaid.core.formats` reads it."""
+
+    format: str
+    complete: bool
+    width: int  # before `orientation`
+    height: int
+    orientation: int | None  # from its EXIF, which a decoder must not apply
+    edits: list[tuple[int, int, bytes]]  # rising byte ranges that a decoder must not see, and what goes in their place
+    frame: NotRequired[Box]  # where a GIF's first frame lies on its canvas, or what an AVIF or a HEIC is cropped to
+    spare_channel: NotRequired[bool]  # whether a TIFF's extra channel is not alpha, but a saved selection or the like
+
+
 class Decoded(TypedDict):
     """A picture as its decoder leaves it. The core finishes it with graphs, the same way on every host."""
 
@@ -80,11 +94,13 @@ class Decoded(TypedDict):
     blue_first: NotRequired[bool]  # whether the colours are in the order BGR
 
 
-class Clip(Header):
-    """A video file's upright size and its frames, read without decoding them."""
+class Clip(TypedDict):
+    """A video file's frames, read without decoding them."""
 
+    width: int  # before `orientation`
+    height: int
+    orientation: int
     times: list[float]  # when each frame is shown, ascending, in seconds from the first
-    rate: float  # average frames a second
 
 
 class AddedToken(TypedDict):
@@ -127,24 +143,22 @@ class Graph(TypedDict):
 class File(TypedDict):
     ref: Ref
     size: int
+    header: NotRequired[Header]  # only for a picture object, which has no bytes to read one from
     serial: NotRequired[int]  # the same whenever the caller gives the same object, for one that cannot change
 
 
 class Pictures(Protocol):
     """Decoders. `file` holds a whole file's bytes. Each call raises `HostFailure` for a file it cannot read."""
 
-    async def probe(self, file: Ref) -> Header:
-        """Read the header alone, whatever size it declares: the core applies the limits."""
+    async def decode_ahead(self, file: Ref, container: Container) -> None:
+        """Start on a file that `decode` is about to be asked for."""
 
-    async def decode_ahead(self, files: Sequence[Ref]) -> None:
-        """Start on files that `decode` is about to be asked for."""
+    async def decode(self, file: Ref, container: Container | None) -> Decoded:
+        """Decode the first frame to 8 bits, with no colour profile applied. A picture object has no container."""
 
-    async def decode(self, file: Ref) -> Decoded:
-        """Decode the first frame to 8 bits, with no colour profile applied."""
+    async def probe_video(self, file: Ref, format: str) -> Clip: ...
 
-    async def probe_video(self, file: Ref) -> Clip: ...
-
-    async def open_frames(self, file: Ref, indices: Sequence[int]) -> Ref:
+    async def open_frames(self, file: Ref, format: str, indices: Sequence[int]) -> Ref:
         """Start a stream of the frames at `indices`, which rise strictly and count through `Clip.times`."""
 
     async def next_frame(self, frames: Ref) -> Decoded: ...
@@ -183,6 +197,9 @@ class Files(Protocol):
 
     async def digest(self, content: Ref | Tensor) -> str:
         """SHA-256, in hex."""
+
+    async def read_bytes(self, file: Ref, start: int, count: int) -> bytes:
+        """Some of a file from `open` or `fetch`."""
 
     async def has_files(self, folder: Ref, names: Sequence[str]) -> list[bool]: ...
 

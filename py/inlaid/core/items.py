@@ -9,6 +9,8 @@ import numpy as np
 from inlaid.core.cache import Shelf
 from inlaid.core.errors import InputError
 from inlaid.core.family import Family
+from inlaid.core.formats.clips import frame_rate
+from inlaid.core.formats.pictures import upright
 from inlaid.core.host import Array, Host, HostFailure
 from inlaid.core.options import Limits, Request
 from inlaid.core.parts import Source, is_embedding
@@ -217,13 +219,13 @@ class Planner:
     async def _header(self, file: Opened, kind: str, where: str) -> Media:
         """Read before the digest, so that an oversized picture is refused without being hashed."""
         if kind == "image":
-            header = file.header or await self.host.probe(file.ref)
+            header = await file.header()
             media = Media(kind, header["width"], header["height"])
-        elif file.pixels is not None:
-            raise InputError("invalid_source", f"{where}: a video must be a file or a list of frames")
         else:
-            clip = await self.host.probe_video(file.ref)
-            media = Media(kind, clip["width"], clip["height"], clip["times"], clip["rate"])
+            clip = await self.host.probe_video(file.ref, await file.clip_format(where))
+            header = upright(clip["width"], clip["height"], clip["orientation"])
+            times = [float(time) for time in clip["times"]]
+            media = Media(kind, header["width"], header["height"], times, frame_rate(times))
         size = f"{where} is {media.width}×{media.height} pixels"
         self.limits.check("image_pixels", media.width * media.height, size)
         self.limits.check("image_side", max(media.width, media.height), size)

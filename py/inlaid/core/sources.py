@@ -3,14 +3,18 @@
 import binascii
 import os
 import re
+from contextlib import suppress
+from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
 
 import numpy as np
 
 from inlaid.core.errors import InputError
-from inlaid.core.host import File, Header, Host, HostFailure, Ref, Tensor
+from inlaid.core.formats import clips, pictures
+from inlaid.core.formats.reading import Reader
+from inlaid.core.host import Container, Decoded, File, Header, Host, HostFailure, Ref, Tensor
 from inlaid.core.options import Limits, Request
 from inlaid.core.parts import Source
 from inlaid.core.settings import show
@@ -47,20 +51,54 @@ def explain(failure: HostFailure, where: str) -> Exception:
     return InputError(code, f"{where}: {problem.format(detail=failure.detail[:300])}")
 
 
-class Opened(NamedTuple):
+class Opened:
     """A file or picture object that the host can decode, or else pixels that are ready as they are."""
 
-    ref: Ref
-    pixels: Tensor | None = None
-    planes: bool = False
-    serial: int | None = None
+    def __init__(self, host: Host, file: File | None, pixels: Tensor | None = None, planes: bool = False) -> None:
+        self.host, self.pixels, self.planes = host, pixels, planes
+        self.ref: Ref = file and file["ref"]
+        self.serial = file.get("serial") if file else None
+        self._size, self._header = (file["size"], file.get("header")) if file else (0, None)
+        if pixels is not None:
+            height, width = pixels.shape[1:] if planes else pixels.shape[:2]
+            self._header = {"width": width, "height": height}
+        self._container: Container | None = None
 
-    @property
-    def header(self) -> Header | None:
-        if self.pixels is None:
-            return None
-        height, width = self.pixels.shape[1:] if self.planes else self.pixels.shape[:2]
-        return {"width": width, "height": height}
+    async def container(self) -> Container | None:
+        """None for what is not a file."""
+        if not (self._container or self._header):
+            self._container = await pictures.inspect(self._reader())
+        return self._container
+
+    async def header(self) -> Header:
+        if found := await self.container():
+            return pictures.upright(found["width"], found["height"], found["orientation"])
+        assert self._header
+        return self._header
+
+    async def decode_ahead(self) -> None:
+        with suppress(HostFailure):  # which `decode` will raise, for the right item
+            if (found := await self.container()) and found["complete"]:
+                await self.host.decode_ahead(self.ref, found)
+
+    async def decode(self) -> Decoded:
+        if self.pixels is not None:
+            alpha = not self.planes and self.pixels.shape[2] in (2, 4)
+            return {"pixels": self.pixels, "alpha": alpha, "orientation": 1}
+        found = await self.container()
+        if found and not found["complete"]:
+            raise HostFailure("incomplete")
+        decoded = await self.host.decode(self.ref, found)
+        decoded["orientation"] = (found and found["orientation"]) or decoded["orientation"]
+        return decoded
+
+    async def clip_format(self, where: str) -> str:
+        if self._header:
+            raise InputError("invalid_source", f"{where}: a video must be a file or a list of frames")
+        return await clips.clip_format(self._reader())
+
+    def _reader(self) -> Reader:
+        return Reader(self._size, partial(self.host.read_bytes, self.ref))
 
 
 class Opener:
@@ -81,7 +119,8 @@ class Opener:
 
     async def _open(self, value: Any, source: Source, where: str) -> Opened:
         if hasattr(value, "shape") and hasattr(value, "dtype"):
-            return _pixels(value, source.extras.get("layout") == "CHW", where)
+            planes = source.extras.get("layout") == "CHW"
+            return Opened(self.host, None, _pixels(value, planes, where), planes)
         try:
             file = await self._file(os.fspath(value) if isinstance(value, os.PathLike) else value, source, where)
         except HostFailure as failure:
@@ -93,7 +132,7 @@ class Opener:
         if not file["size"]:
             raise InputError("empty_file", f"{where}: the file is empty")
         self.bytes_left -= file["size"]
-        return Opened(file["ref"], serial=file.get("serial"))
+        return Opened(self.host, file)
 
     def _over(self, limit: str, what: str) -> InputError:
         allowed = getattr(self.limits, limit)
@@ -168,7 +207,7 @@ def _embedded(text: str, is_url: bool, where: str) -> bytes:
         raise InputError("invalid_source", f"{where}: it is not valid base64") from None
 
 
-def _pixels(array: Any, planes: bool, where: str) -> Opened:
+def _pixels(array: Any, planes: bool, where: str) -> Tensor:
     shape = tuple(array.shape)
     if str(array.dtype) != "uint8":
         raise InputError("invalid_source", f"{where}: an array of pixels must be uint8, not {array.dtype}")
@@ -178,5 +217,6 @@ def _pixels(array: Any, planes: bool, where: str) -> Opened:
         advice = "" if planes else '. For channels first, add "layout": "CHW" to the part'
         raise InputError("invalid_source", f"{where}: an array of shape {shape} is not {expected}{advice}")
     if isinstance(array, np.ndarray):
-        array = np.ascontiguousarray(array[:, :, None] if len(shape) == 2 else array)
-    return Opened(None, array, planes)
+        return np.ascontiguousarray(array[:, :, None] if len(shape) == 2 else array)
+    held: Tensor = array
+    return held

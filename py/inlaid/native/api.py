@@ -17,7 +17,8 @@ from inlaid.core.settings import refuse_unknown
 from inlaid.core.watch import Watch
 from inlaid.native.checkpoints import exported
 from inlaid.native.folders import open_store
-from inlaid.native.host import NativeHost, finish
+from inlaid.native.host import NativeHost
+from inlaid.native.stepping import finish
 
 Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _T = TypeVar("_T")

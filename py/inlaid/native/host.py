@@ -1,31 +1,18 @@
-"""The core's `Host`, for CPython. No call here ever suspends, so `finish` runs the core with no event loop."""
+"""The core's `Host`, for CPython."""
 
-from collections.abc import Awaitable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from inlaid.core.host import Array, Clip, Decoded, File, Header, HostFailure, Tensor, Tiktoken, Vocabulary
+from inlaid.core.host import Array, Clip, Container, Decoded, File, HostFailure, Tensor, Tiktoken, Vocabulary
 from inlaid.native import sources, video
 from inlaid.native.folders import Store
 from inlaid.native.graphs import Graphs
 from inlaid.native.sources import Encoded, Pillow
 from inlaid.native.tokenizer import Tokenizer
-
-_T = TypeVar("_T")
-
-
-def finish(work: Awaitable[_T]) -> _T:
-    try:
-        work.__await__().send(None)
-    except StopIteration as done:
-        result: _T = done.value
-        return result
-    except HostFailure as failure:
-        raise failure.unexplained() from failure
-    raise AssertionError("the core awaited something other than its host")
 
 
 class NativeHost(Graphs):
@@ -40,6 +27,9 @@ class NativeHost(Graphs):
             return content.digest()
         return sha256(np.asarray(content).data).hexdigest()
 
+    async def read_bytes(self, file: Encoded, start: int, count: int) -> bytes:
+        return file.data[start : start + count]
+
     async def has_files(self, folder: Store, names: Sequence[str]) -> list[bool]:
         return folder.has(names)
 
@@ -53,21 +43,20 @@ class NativeHost(Graphs):
         with file.open("rb") as opened:
             return opened.read(count)
 
-    async def probe(self, file: Encoded | Pillow) -> Header:
-        return file.header()
+    async def decode_ahead(self, file: Encoded, container: Container) -> None:
+        file.decode_ahead(container)
 
-    async def decode_ahead(self, files: Sequence[Encoded | Pillow]) -> None:
-        for file in files:
-            file.decode_ahead()
+    async def decode(self, file: Encoded | Pillow, container: Container | None) -> Decoded:
+        if isinstance(file, Pillow):
+            return file.decode()
+        assert container
+        return file.decode(container)
 
-    async def decode(self, file: Encoded | Pillow) -> Decoded:
-        return file.decode()
+    async def probe_video(self, file: Encoded, format: str) -> Clip:
+        return video.probe_video(file.data, format)
 
-    async def probe_video(self, file: Encoded | Pillow) -> Clip:
-        return video.probe_video(file.data)
-
-    async def open_frames(self, file: Encoded, indices: Sequence[int]) -> Any:
-        return video.frames(file.data, indices)
+    async def open_frames(self, file: Encoded, format: str, indices: Sequence[int]) -> Any:
+        return video.frames(file.data, format, indices)
 
     async def next_frame(self, frames: Generator[Decoded, None, None]) -> Decoded:
         for frame in frames:

@@ -8,48 +8,43 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from inlaid.core.host import Decoded, Header, HostFailure
-from inlaid.native.containers import Container, inspect, orientation
-from inlaid.native.decoders import DECODERS, measure
+from inlaid.core.formats.pictures import upright
+from inlaid.core.formats.tiff import exif_orientation
+from inlaid.core.host import Container, Decoded, Header, HostFailure
+from inlaid.native.decoders import DECODERS
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels
+from inlaid.native.stepping import finish
 
 # A lazily opened image has one file position, however many threads hold it.
 _CALLERS_FILE = threading.Lock()
 
 
-def probe(data: bytes) -> Header:
-    """A file's upright size, from its header."""
-    file = inspect(data)
-    with _reading(file):
-        return _upright(*measure(file))
+def decode(data: bytes, container: Container) -> Decoded:
+    """A whole file's first frame."""
+    with _reading(callers=False):
+        return DECODERS[container["format"]](_edited(data, container), container)
 
 
-def decode(data: bytes) -> Decoded:
-    """A file's first frame."""
-    file = inspect(data)
-    if not file.complete:
-        raise HostFailure("incomplete")
-    with _reading(file):
-        expected, picture = _upright(*measure(file)), DECODERS[file.format](file)
-        height, width, _ = picture["pixels"].shape
-        if _upright((width, height), picture["orientation"]) != expected:
-            raise ValueError("its header gives another size than its pixels")
-    return picture
+def _edited(data: bytes, container: Container) -> bytes:
+    if not container["edits"]:
+        return data
+    view, pieces, at = memoryview(data), list[bytes | memoryview](), 0
+    for start, end, filler in container["edits"]:
+        pieces += view[at:start], filler
+        at = end
+    return b"".join([*pieces, view[at:]])
 
 
 def pil_header(image: Image.Image) -> Header:
     """A caller's image's upright size, with nothing decoded."""
-    if data := unread_file(image):
-        return probe(data)
-    with _reading(None):
-        return _upright(image.size, _pil_orientation(image))
+    if min(image.size) < 1:
+        raise HostFailure("damaged", "it has no pixels")
+    return upright(*image.size, _pil_orientation(image))
 
 
 def from_pil(image: Image.Image) -> Decoded:
     """A caller's image, at the frame that it is on."""
-    if data := unread_file(image):
-        return decode(data)
-    with _reading(None):
+    with _reading():
         turn = _pil_orientation(image)
         with _CALLERS_FILE:
             if image.format in ("EPS", "WMF") and image._im is None:
@@ -59,29 +54,21 @@ def from_pil(image: Image.Image) -> Decoded:
 
 
 @contextmanager
-def _reading(file: Container | None) -> Iterator[None]:
-    """Pillow's plugins raise almost any exception for a bad file."""
+def _reading(callers: bool = True) -> Iterator[None]:
+    """Pillow's plugins raise almost any exception for a bad file. Only a caller's image can be cut short here."""
     try:
         yield
     except (HostFailure, MemoryError):
         raise
     except Exception as error:
-        cut_short = "truncated" in str(error).lower() if file is None else not file.complete
-        if cut_short:
+        if callers and "truncated" in str(error).lower():
             raise HostFailure("incomplete") from error
         raise HostFailure("damaged", str(error) or "the decoder gave no reason") from error
 
 
-def _upright(size: tuple[int, int], turn: int) -> Header:
-    if min(size) < 1:
-        raise ValueError("it has no pixels")
-    width, height = size[::-1] if turn > 4 else size
-    return {"width": width, "height": height}
-
-
 def unread_file(image: Any) -> bytes | None:
     """The file behind an image that is just as `Image.open` left it. Decoding that leaves the image untouched."""
-    with _CALLERS_FILE, _reading(None):
+    with _CALLERS_FILE, _reading():
         if (
             image.format not in (*DECODERS, "MPO")
             or getattr(image, "fp", None) is None
@@ -100,7 +87,7 @@ def unread_file(image: Any) -> bytes | None:
 def _pil_orientation(image: Image.Image) -> int:
     """A TIFF has no `exif` entry, and needs none: Pillow turns it while loading, and reports the turned size."""
     exif = image.info.get("exif")
-    return orientation(exif if isinstance(exif, bytes) else None)
+    return finish(exif_orientation(exif)) if isinstance(exif, bytes) else 1
 
 
 def _lost_depth(image: Image.Image) -> int:

@@ -44,7 +44,7 @@ def copy_pixels(image: Image.Image, bits: int = 8) -> Array:
     return _copy(image.convert("L" if image.mode in ("1", "F") else "RGB"))
 
 
-def as_decoded(pixels: Array, alpha: bool, orientation: int) -> Decoded:
+def as_decoded(pixels: Array, alpha: bool, orientation: int = 1) -> Decoded:
     """Most screenshots have an alpha channel that is opaque throughout, and the core need not flatten those."""
     if alpha and pixels.shape[2] == 4:
         alpha = not _is_opaque(pixels)

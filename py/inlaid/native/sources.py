@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from inlaid.core.host import Decoded, File, Header, HostFailure
+from inlaid.core.host import Container, Decoded, File, HostFailure
 from inlaid.native import pictures, workers
 
 
@@ -25,21 +25,16 @@ class Encoded:
     def digest(self) -> str:
         return sha256(self.data).hexdigest()
 
-    def header(self) -> Header:
-        return pictures.probe(self.data)
+    def decode_ahead(self, container: Container) -> None:
+        self._ahead = self._ahead or workers.Errand("decoders", partial(pictures.decode, self.data, container))
 
-    def decode_ahead(self) -> None:
-        self._ahead = self._ahead or workers.Errand("decoders", partial(pictures.decode, self.data))
-
-    def decode(self) -> Decoded:
+    def decode(self, container: Container) -> Decoded:
         ahead, self._ahead = self._ahead, None
-        return ahead.result() if ahead else pictures.decode(self.data)
+        return ahead.result() if ahead else pictures.decode(self.data, container)
 
 
 class Pillow:
     """A PIL image, which is known by its pixels."""
-
-    data = b""  # it is not a file, and so not a video
 
     def __init__(self, image: Image.Image) -> None:
         self.image = image
@@ -51,12 +46,6 @@ class Pillow:
         hashed.update(np.asarray(pixels).data)
         return hashed.hexdigest()
 
-    def header(self) -> Header:
-        return pictures.pil_header(self.image)
-
-    def decode_ahead(self) -> None:
-        """Its digest has decoded it."""
-
     def decode(self) -> Decoded:
         self._decoded = self._decoded or pictures.from_pil(self.image)
         return self._decoded
@@ -65,7 +54,7 @@ class Pillow:
 def open_source(source: Any, max_bytes: int) -> File:
     if isinstance(source, Image.Image):
         if not (data := pictures.unread_file(source)):
-            return {"ref": Pillow(source), "size": 1}
+            return {"ref": Pillow(source), "size": 1, "header": pictures.pil_header(source)}
     elif isinstance(source, str):
         data = _read_path(Path(source), max_bytes)
     elif isinstance(source, bytes | bytearray | memoryview):

@@ -1,7 +1,6 @@
-"""Video files in CPython, through PyAV. `js/worker/clips.ts` follows the same rules."""
+"""Video files in CPython, through PyAV."""
 
 import io
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,25 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inlaid.core.host import Clip, Decoded, HostFailure
-from inlaid.native.containers import boxes_are_whole
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-# FFmpeg is told which demuxer to use. Left to choose, it would also take playlists, which name other files and URLs.
-_DEMUXERS = {
-    "mov": rb"....(ftyp(?!avif|hei[cx]|mif1)|moov|mdat|wide|free)",
-    "matroska": rb"\x1a\x45\xdf\xa3",
-    "avi": rb"RIFF....AVI ",
-    "flv": rb"FLV\x01",
-    "gif": rb"GIF8[79]a",
-    "ogg": rb"OggS",
-    "mpeg": rb"\0\0\x01\xba",
-    "mpegts": rb"(G.{187}){3}",
-}
-_INDEXED = ("mov", "matroska")  # these give every frame's time, and seek exactly
-_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_DEMUXERS = {"MP4": "mov", "MPEG-TS": "mpegts"}  # the rest have the format's own name
+_INDEXED = ("MP4", "MATROSKA")  # these give every frame's time, and seek exactly
 # The EXIF orientation for the signs of a display matrix's a, b, c and d.
 _ORIENTATIONS = {
     (-1, 0, 0, 1): 2,
@@ -41,58 +28,31 @@ _ORIENTATIONS = {
 }
 
 
-def probe_video(data: bytes) -> Clip:
-    """A clip's upright size and its frames' times. Only the first frame is decoded: PyAV gives the rotation there."""
-    with _open(data) as (container, stream):
-        size = stream.width, stream.height
+def probe_video(data: bytes, format: str) -> Clip:
+    """Only the first frame is decoded: PyAV gives the rotation there."""
+    with _open(data, format) as (container, stream):
+        width, height = stream.width, stream.height
         ticks, _ = _timeline(container, stream)
         times = [float((tick - ticks[0]) * (stream.time_base or 1)) for tick in ticks]
-    with _open(data) as (container, stream):
-        width, height = size[::-1] if _orientation(next(container.decode(stream))) > 4 else size
-    return {"width": width, "height": height, "times": times, "rate": _rate(times)}
+    with _open(data, format) as (container, stream):
+        orientation = _orientation(next(container.decode(stream)))
+    return {"width": width, "height": height, "orientation": orientation, "times": times}
 
 
-def frames(data: bytes, indices: Sequence[int]) -> Iterator[Decoded]:
+def frames(data: bytes, format: str, indices: Sequence[int]) -> Iterator[Decoded]:
     """The frames at rising `indices`, one in memory at a time."""
-    with _open(data) as (container, stream):
+    with _open(data, format) as (container, stream):
         width, height = stream.width, stream.height
         stream.thread_type = "AUTO"
-        for frame in (_by_time if _demuxer(data) in _INDEXED else _by_count)(container, stream, indices):
+        for frame in (_by_time if format in _INDEXED else _by_count)(container, stream, indices):
             # A recording may change size part-way; the core has planned for one.
             pixels = frame.to_ndarray(format="rgb24", width=width, height=height)
             yield {"pixels": np.ascontiguousarray(pixels), "alpha": False, "orientation": _orientation(frame)}
 
 
-def _demuxer(data: bytes) -> str:
-    for name, pattern in _DEMUXERS.items():
-        if re.match(pattern, data, re.DOTALL):
-            return name
-    raise HostFailure("unknown")
-
-
-def _is_whole(data: bytes, demuxer: str) -> bool:
-    """FFmpeg would give what there is of a cut file, as if it were a shorter clip."""
-    if demuxer == "mov":
-        return boxes_are_whole(data)
-    if demuxer == "avi":
-        return 8 + int.from_bytes(data[4:8], "little") <= len(data)
-    if demuxer != "matroska":
-        return True
-    at = data.find(_MATROSKA_SEGMENT, 0, 256) + 4
-    if not 4 <= at < len(data):
-        return False
-    # The length is a number of up to 8 bytes, whose first set bit says how many. Live recorders write all ones.
-    width = 9 - data[at].bit_length()
-    unknown = (1 << 7 * width) - 1
-    length = int.from_bytes(data[at : at + width]) & unknown
-    return length == unknown or at + width + length <= len(data)
-
-
 @contextmanager
-def _open(data: bytes) -> Iterator[tuple["InputContainer", "VideoStream"]]:
-    demuxer = _demuxer(data)
-    if not _is_whole(data, demuxer):
-        raise HostFailure("incomplete")
+def _open(data: bytes, format: str) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    demuxer = _DEMUXERS.get(format, format.lower())
     try:
         import av
     except ImportError:
@@ -163,13 +123,3 @@ def _orientation(frame: "VideoFrame") -> int:
         return 1
     a, b, _, c, d = np.sign(np.frombuffer(bytes(matrix), np.int32)[:5]).tolist()
     return _ORIENTATIONS.get((a, b, c, d), 1)
-
-
-def _rate(times: list[float]) -> float:
-    """Matroska rounds times to milliseconds, so prefer a whole or NTSC rate that fits as well: 30, not 29.999."""
-    steps, span = len(times) - 1, times[-1]
-    if not span:
-        return 1.0
-    whole = int(steps / span + 0.5)
-    usual = (float(whole), whole * 1000 / 1001)
-    return next((rate for rate in usual if rate and abs(steps / rate - span) <= 0.001), steps / span)

@@ -1,0 +1,36 @@
+"""The core's reading of a file and CPython's decoders, joined as a call joins them. Failures stay `HostFailure`s."""
+
+from inlaid.core.formats.clips import frame_rate
+from inlaid.core.formats.pictures import upright
+from inlaid.core.sources import Opened
+from inlaid.native import sources, video
+from inlaid.native.host import NativeHost
+
+
+def run(work):
+    try:
+        work.send(None)
+    except StopIteration as done:
+        return done.value
+
+
+def _opened(source):
+    return Opened(NativeHost(), sources.open_source(source, 1 << 30))
+
+
+def probe(source):
+    return run(_opened(source).header())
+
+
+def decode(source):
+    return run(_opened(source).decode())
+
+
+def probe_video(data):
+    clip = video.probe_video(data, run(_opened(data).clip_format("")))
+    size = upright(clip["width"], clip["height"], clip["orientation"])
+    return size | {"times": clip["times"], "rate": frame_rate(clip["times"])}
+
+
+def frames(data, indices):
+    return video.frames(data, run(_opened(data).clip_format("")), indices)
