@@ -29,6 +29,11 @@ node_modules/.installed: package-lock.json
 	.cache/torch/bin/pip install --quiet --editable ".[all]" --group dev --group torch
 	touch $@
 
+.cache/transformers.js/installed: node_modules/.installed
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund \
+		@huggingface/transformers@$$(node -p "require('./node_modules/@huggingface/transformers/package.json').version")
+	touch $@
+
 $(DEMO_MODEL)/inlaid.json: | .venv/installed
 	$(BIN)/inlaid export $(MODEL) $(DEMO_MODEL) --dtype int8 fp32 fp16
 
@@ -57,7 +62,7 @@ test-slow: site
 parity: .cache/torch/installed
 	.cache/torch/bin/pytest -q -m parity tests/parity
 
-bench: build .cache/torch/installed
+bench: site .cache/torch/installed .cache/transformers.js/installed
 	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
 
 graphs: install

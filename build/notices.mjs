@@ -5,9 +5,9 @@ import { join } from "node:path";
 
 /** Packages that are published without their licence, and the file under `build/` that has it. */
 const SUPPLIED = {
-  "onnxruntime-common": "notices/onnxruntime.txt",
-  "onnxruntime-web": "notices/onnxruntime.txt",
-  pyodide: "licenses/pyodide.txt",
+  "onnxruntime-common": "licenses/onnxruntime.txt",
+  "onnxruntime-web": "licenses/onnxruntime.txt",
+  pyodide: "licenses/python/pyodide.txt",
 };
 
 const HEADING = `The files in this folder contain the packages below. Each one's source is on npm, under the name and

@@ -9,7 +9,8 @@ import { promisify } from "node:util";
 import { gzip } from "node:zlib";
 import { build } from "esbuild";
 import { notices } from "./notices.mjs";
-import { buildRuntime, pyodideBundling } from "./runtime.mjs";
+import { pyodideBundling } from "./pyodide-bundling.mjs";
+import { buildRuntime } from "./runtime.mjs";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const [DIST, CACHE] = [join(ROOT, "dist"), join(ROOT, ".cache")];

@@ -1,25 +1,23 @@
-/** Builds the Python runtime that the npm package carries. Run it as `node build/runtime.mjs [folder]`. */
+/** Builds the Python runtime that the npm package carries. */
 
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, join, relative, sep } from "node:path";
+import { dirname, join, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { unzipSync, zipSync } from "fflate";
 import { loadPyodide, version } from "pyodide";
 
-export { pyodideBundling } from "./pyodide-bundling.mjs";
-
 /** The file name of each asset, under its name in `PythonAssets`. */
-export const PYTHON_ASSETS = { interpreter: "python.wasm", libraries: "python-libraries.bin", core: "python-core.bin" };
+const PYTHON_ASSETS = { interpreter: "python.wasm", libraries: "python-libraries.bin", core: "python-core.bin" };
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const CACHE = join(ROOT, ".cache", "runtime");
 const PYODIDE = dirname(fileURLToPath(import.meta.resolve("pyodide")));
 const REQUIREMENTS = join(ROOT, "build", "runtime-requirements.txt");
-const LICENSES = join(ROOT, "build", "licenses");
+const LICENSES = join(ROOT, "build", "licenses", "python");
 const COMPILER = ["bytecode.py", "shipped.py", "trimming.py"];
 const CORE_FILE = /^inlaid\/(__init__\.py|(bridge|core|families|prompt)\/.*\.(py|onnx))$/;
 
@@ -134,8 +132,4 @@ async function licenses(wheels) {
  */
 function pack(files) {
   return gzipSync(zipSync(files, { level: 0, mtime: new Date(2000, 0) }), { level: 9 });
-}
-
-if (process.argv[1] && relative(process.argv[1], fileURLToPath(import.meta.url)) === "") {
-  await buildRuntime(process.argv[2] ?? join(ROOT, "dist", "assets"));
 }

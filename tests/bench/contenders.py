@@ -13,7 +13,8 @@ from playwright.sync_api import sync_playwright
 from support import runtimes
 from support.paths import ROOT
 
-TORCH_PYTHON = os.environ.get("INLAID_TORCH_PYTHON") or ROOT / ".cache/torch/bin/python"
+TORCH_PYTHON = ROOT / ".cache/torch/bin/python"
+PEER_MODULES = ROOT / ".cache/transformers.js/node_modules"
 SIDE = ROOT / "tests/bench/javascript-side.mjs"
 PEERS = {"Python": ("pil", "torchvision"), "Node": ("transformers.js",), "Chromium": ("transformers.js",)}
 
@@ -53,8 +54,7 @@ def chromium():
             profile = stack.enter_context(TemporaryDirectory())
             context = playwright.chromium.launch_persistent_context(profile, **runtimes.chromium_options(playwright))
             page = runtimes.Browser(stack.enter_context(closing(context)))
-            peer = ROOT / "node_modules/@huggingface/transformers"
-            page.site.mounts |= {"/peer": peer / "dist", "/peer-runtime": peer / "node_modules/onnxruntime-web/dist"}
+            page.site.mounts["/peer"] = PEER_MODULES
             return page
 
         yield open_page

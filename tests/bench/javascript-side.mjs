@@ -1,6 +1,7 @@
 /** The JavaScript contenders, for Node and for a page. They have the methods of `python_side.py`. */
 
 const inNode = typeof process !== "undefined";
+const PEER = inNode ? new URL("../../.cache/transformers.js/node_modules", import.meta.url) : "/peer";
 const files = new Map();
 const seconds = (start) => (performance.now() - start) / 1000;
 
@@ -56,7 +57,7 @@ export class Inlaid {
 
 export class Transformers {
   async #locate(folder) {
-    this.library ??= await import(inNode ? "@huggingface/transformers" : "/peer/transformers.js");
+    this.library ??= await import(`${PEER}/@huggingface/transformers/dist/transformers.${inNode ? "node.mjs" : "js"}`);
     const { env } = this.library;
     if (inNode) return folder;
     Object.assign(env, {
@@ -66,7 +67,7 @@ export class Transformers {
       useWasmCache: false,
     });
     // Its default is half as many threads as Inlaid takes.
-    const wasm = "/peer-runtime/ort-wasm-simd-threaded.asyncify";
+    const wasm = `${PEER}/onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify`;
     const wasmPaths = { mjs: `${wasm}.mjs`, wasm: `${wasm}.wasm` };
     Object.assign(env.backends.onnx.wasm, { numThreads: Math.min(navigator.hardwareConcurrency, 4), wasmPaths });
     return new URL(folder).pathname;

@@ -2,14 +2,13 @@
 
 import json
 import random
-from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
 from PIL import Image, ImageDraw, ImageFont
 
 from support import families
-from support.paths import PHOTOS, ROOT, SMOLVLM
+from support.paths import PHOTOS, ROOT
+from support.real_model import smolvlm_configs
 
 
 def _square(side):
@@ -37,7 +36,7 @@ FAMILIES = {
 
 def family_folder(name, home, javascript=False):
     if FAMILIES[name] is None:
-        return Path(snapshot_download(SMOLVLM, allow_patterns=["*.json"]))
+        return smolvlm_configs()
     subject, pixels, settings = FAMILIES[name]
     if javascript and name == "Janus":  # transformers.js reads DeepSeek's format, with a template and two more tags
         subject, pixels = "janus-pro", {"image_size": 384}

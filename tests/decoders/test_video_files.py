@@ -8,7 +8,8 @@ import pytest
 
 from inlaid.core.host import HostFailure
 from support.decoding import frames, probe_video
-from support.pictures import finish, frame_index, make_video, video_frame
+from support.pictures import finish
+from support.videos import frame_index, make_video, video_frame
 
 
 def indices_in(data, indices):

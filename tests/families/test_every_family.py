@@ -1,29 +1,16 @@
 """What holds for every family, on stand-in folders and on the published ones that are to hand."""
 
-import io
 import json
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from inlaid import InlaidError, InputError, Processor
-from support.families import (
-    STAND_INS,
-    SUBJECTS,
-    assert_matches,
-    assert_same,
-    build,
-    clip,
-    conversation,
-    image,
-    noise,
-    parts_of,
-    picture,
-    read,
-    user,
-)
+from support.conversations import assert_matches, assert_same, image, noise, parts_of, user
+from support.families import STAND_INS, SUBJECTS, build, read
 from support.family_references import expected
+from support.picture_files import save
+from support.random_chats import clip, conversation, picture
 
 every = pytest.mark.parametrize("name", SUBJECTS)
 stand_ins = pytest.mark.parametrize("name", STAND_INS)
@@ -46,12 +33,6 @@ def processor(name, processor_of):
 
 def features(inputs):
     return [span.get_num_embeds for span in inputs.placeholders["image"]]
-
-
-def png(pixels):
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return file.getvalue()
 
 
 @every
@@ -87,7 +68,7 @@ def test_a_batch_equals_the_reference(name, subject, processor, folder_of, rando
 @stand_ins
 @pytest.mark.parametrize("size", [(1, 1), (3, 3), (150, 3), (2, 150)])
 def test_tiny_and_thin_pictures(name, size, subject, processor, folder_of, random):
-    messages = [user(image(noise(random, *size)), "Hi")]
+    messages = [user(image(noise(*size, random)), "Hi")]
     assert_matches(processor(messages, **subject.options), expected(name, folder_of(name), [messages]))
 
 
@@ -96,7 +77,7 @@ def test_cached_equals_uncached(name, subject, processor, folder_of, random):
     uncached = Processor.from_pretrained(folder_of(name), cache_bytes=0)
     messages = conversation(subject, random, subject.video)
     for part in parts_of(messages, "image"):
-        part["image"] = png(part["image"])
+        part["image"] = save(part["image"], "PNG")
     first = processor(messages, **subject.options)
     for value in first.values():
         value[...] = 7  # the caller's own, so this must not reach the cache
@@ -168,7 +149,7 @@ def test_pictures_in_a_list_or_an_option(name, subject, processor, random):
 
 @stand_ins
 def test_a_budget_is_kept_or_refused(name, subject, processor, random):
-    messages = [user(image(noise(random, 190, 70)), "Hi")]
+    messages = [user(image(noise(190, 70, random)), "Hi")]
 
     def cost(**options):
         """Counted in the ids, except where the model widens one id into all of a picture's features."""
@@ -250,7 +231,7 @@ def test_an_unknown_model_is_named_beside_the_known_ones(changed):
 
 @stand_ins
 def test_embeddings_take_a_pictures_place(name, subject, processor, random):
-    pixels = noise(random, 90, 60)
+    pixels = noise(90, 60, random)
     drawn = processor([user(image(pixels), "Hi")], **subject.options)
     rows = {"llava-original": 4, "llava-original-anyres": 14}.get(name) or features(drawn)[0]
     part = {"type": "image_embeds", "image_embeds": np.ones((rows, 8), np.float32), "width": 90, "height": 60}

@@ -1,11 +1,10 @@
-import numpy as np
 import pytest
 
 from inlaid import InputError
-from support.families import assert_matches, assert_same, image, noise, user
+from support.conversations import assert_matches, assert_same, image, noise, user
 from support.family_references import auto
 
-PIXELS = noise(np.random.default_rng(0), 70, 40)
+PIXELS = noise(70, 40)
 
 
 def test_every_task(processor_of, folder_of):

@@ -1,13 +1,13 @@
 """Gemma 3 and PaliGemma."""
 
-import numpy as np
 import pytest
 
 from inlaid import InputError
-from support.families import assert_matches, assert_same, image, noise, read, user
+from support.conversations import assert_matches, assert_same, image, noise, user
+from support.families import read
 from support.family_references import auto, expected
 
-PIXELS = noise(np.random.default_rng(0), 130, 40)
+PIXELS = noise(130, 40)
 CROPS = {"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 20}
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from inlaid import InlaidError, InputError
-from support.families import JANUS_BOS, JANUS_EOS, JANUS_PAD, assert_matches, assert_same, image, user
+from support.conversations import assert_matches, assert_same, image, user
+from support.families import JANUS_BOS, JANUS_EOS, JANUS_PAD
 from support.family_references import JANUS_SYSTEM, expected
 
 TAG, START, END = "<image_placeholder>", "<begin_of_image>", "<end_of_image>"

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from inlaid import InlaidError, InputError
-from support.families import KIMI_SETTINGS, SUBJECTS, assert_matches, clip, conversation, image, noise, picture, user
+from support.conversations import assert_matches, image, noise, user
+from support.families import KIMI_SETTINGS, SUBJECTS
 from support.family_references import expected, kimi_chunks, kimi_encoding
+from support.random_chats import clip, conversation, picture
 from support.strings import awkward
 
 PAD = "<|media_pad|>"
@@ -12,7 +14,7 @@ PAD = "<|media_pad|>"
 @pytest.fixture
 def chunks():
     random = np.random.default_rng(5)
-    return [picture(random), [noise(random, 150, 90), noise(random, 40, 70), noise(random, 150, 90)], picture(random)]
+    return [picture(random), [noise(150, 90, random), noise(40, 70, random), noise(150, 90, random)], picture(random)]
 
 
 def wrapped(chunks):

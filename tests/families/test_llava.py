@@ -7,14 +7,15 @@ import pytest
 import sentencepiece
 
 from inlaid import InlaidError, InputError, Processor
-from support.families import SUBJECTS, assert_matches, assert_same, build, image, noise, read, user
+from support.conversations import assert_matches, assert_same, image, noise, user
+from support.families import SUBJECTS, build, read
 from support.family_references import LLAVA_SYSTEM, expected
 from support.paths import PHOTOS
 from support.strings import awkward
 from support.vocabularies import PROSE
 
 PHOTO = b64encode((PHOTOS / "coffee.png").read_bytes()).decode()
-PIXELS = noise(np.random.default_rng(0), 120, 100)
+PIXELS = noise(120, 100)
 published = pytest.mark.skipif("published-llava" not in SUBJECTS, reason="needs LLaVA's published vocabulary")
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from inlaid import InputError
-from support.families import assert_matches, assert_same, image, noise, user
+from support.conversations import assert_matches, assert_same, image, noise, user
 from support.family_references import expected
 
 IMAGE, VIDEO, START, END = "<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>"
@@ -65,7 +65,7 @@ def test_qwen3_replaces_the_whole_triple_or_a_bare_pad(processor_of):
 def test_spellings_of_the_bounds(changed, settings):
     processor, folder = changed("qwen2.5", preprocessor_config=settings)
     random = np.random.default_rng(0)
-    messages = [user(image(noise(random, 20, 30)), image(noise(random, 300, 200)))]
+    messages = [user(image(noise(20, 30, random)), image(noise(300, 200, random)))]
     assert_matches(processor(messages), expected("qwen2.5", folder, [messages]))
 
 

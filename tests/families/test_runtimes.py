@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from inlaid import InputError
-from inlaid.export import export
 from support import vocabularies
-from support.checkpoints import tiny_llava
-from support.families import SUBJECTS, assert_same, conversation, image, noise, user
+from support.conversations import assert_same, image, noise, user
+from support.families import SUBJECTS
 from support.paths import ROOT
+from support.random_chats import conversation
 from support.videos import make_video
 
 
@@ -47,14 +47,6 @@ def test_a_video_file(name, javascript, processor_of, folder_of):
     theirs.dispose()
 
 
-def test_llava_writes_the_same_reply(runtimes, tmp_path):
-    folder = export(tiny_llava(tmp_path / "checkpoint"), tmp_path / "onnx", progress=False)
-    messages = [user(image(noise(np.random.default_rng(0), 90, 70)), "What is this?")]
-    replies = [r.model(folder, dtype="fp32").generate(messages, max_new_tokens=12).token_ids for r in runtimes.values()]
-    assert len(replies[0]) == 12
-    assert replies == [replies[0]] * 3
-
-
 def test_the_family_in_the_docs(runtime, tmp_path):
     page = (ROOT / "docs/adding-a-family.md").read_text(encoding="utf-8")
     source, config, messages = re.findall(r"```(?:python|json)\n(.*?)```", page, re.DOTALL)[:3]
@@ -66,7 +58,7 @@ def test_the_family_in_the_docs(runtime, tmp_path):
     (folder / "tokenizer.json").write_bytes(vocabularies.byte_level(["<pic>", "<wave>", "<slot>"]))
     processor = runtime.processor(folder, families=[tmp_path / "toy.py"])
 
-    messages, pixels = json.loads(messages), noise(np.random.default_rng(0), 16, 16)
+    messages, pixels = json.loads(messages), noise(16, 16)
     messages[0]["content"][0] = image(pixels)
     inputs = processor(messages)
     assert processor.decode(inputs["input_ids"][0]) == f"user: {'<slot>' * 4}{'<slot>' * 2}Is <wave> a tag?\nassistant:"

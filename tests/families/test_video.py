@@ -11,8 +11,10 @@ import pytest
 from num2words import num2words
 from PIL import Image
 
-from support.families import CLIP, HALF, STAND_INS, assert_same, clip, image, noise, user
+from support.conversations import assert_same, image, noise, user
+from support.families import CLIP, HALF, STAND_INS
 from support.family_references import normalised
+from support.random_chats import clip
 from support.reference import resize
 from support.videos import make_video
 
@@ -73,7 +75,7 @@ def test_qwens_patches_pair_frames(name, patch, colours, processor_of):
 
 def test_smolvlm_keeps_pictures_and_frames_in_prompt_order(processor_of):
     random, processor = np.random.default_rng(3), processor_of("smolvlm2")
-    frames, photo = [noise(random, 50, 26) for _ in range(2)], image(noise(random, 40, 40))
+    frames, photo = [noise(50, 26, random) for _ in range(2)], image(noise(40, 40, random))
     inputs = processor([user({"type": "video", "video": frames, "fps": 1}, photo)])
     small = [
         resize(resize(Image.fromarray(frame), (96, 50), Image.LANCZOS), (32, 32), Image.LANCZOS) for frame in frames

@@ -9,6 +9,7 @@ import pytest
 
 from inlaid import InputError, Processor
 from support import families
+from support.conversations import assert_same, noise
 from support.paths import PHOTOS, ROOT
 from support.runtimes import Browser, Node
 from support.site import Site
@@ -18,7 +19,7 @@ slow = pytest.mark.slow
 HERE = Path(__file__).parent
 PHOTO = PHOTOS / "coffee.png"
 QUESTION = [{"role": "user", "content": [{"type": "image", "image": PHOTO}, "What is this?"]}]
-PICTURES = [families.noise(np.random.default_rng(0), *size) for size in ((131, 67), (45, 90))]
+PICTURES = [noise(*size) for size in ((131, 67), (45, 90))]
 
 # `given` makes the call's arguments from the processor and the pictures.
 CALL = """async (library, folder, given, pictures) => {
@@ -73,7 +74,7 @@ def chat(runtime, folder, dtype, options, count):
 def assert_exact(found, expected):
     """Inlaid's own values, with the pixel mask as the graphs take it."""
     mask = "pixel_attention_mask"
-    families.assert_same(found, {name: data.astype(bool) if name == mask else data for name, data in expected.items()})
+    assert_same(found, {name: data.astype(bool) if name == mask else data for name, data in expected.items()})
 
 
 @pytest.mark.parametrize("where", ["in_node", pytest.param("in_chromium", marks=slow)])
@@ -208,7 +209,7 @@ def test_all_else_is_transformers_js(in_node, tmp_path):
     assert in_node.run(others) == ["AutoProcessor"]
     (tmp_path / "config.json").write_text('{"model_type": "vit"}')
     (tmp_path / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
-    families.assert_same(*(in_node.run(CALL, library, tmp_path, "a", PICTURES) for library in ("exact", "stock")))
+    assert_same(*(in_node.run(CALL, library, tmp_path, "a", PICTURES) for library in ("exact", "stock")))
 
 
 LOAD = """async (settings, options) => {

@@ -8,9 +8,11 @@ from PIL import Image
 
 from inlaid import Model, Processor
 from support.checkpoints import tiny_llava, tiny_smolvlm
-from support.families import SUBJECTS, assert_matches, build, clip, conversation, image, noise, parts_of, user
+from support.conversations import assert_matches, image, noise, parts_of, user
+from support.families import SUBJECTS, build
 from support.family_references import pictures_in, transformers
 from support.paths import PHOTOS
+from support.random_chats import clip, conversation
 from support.reference import horizontal_first, resize
 
 pytestmark = pytest.mark.parity
@@ -162,11 +164,11 @@ def test_llava_generates_transformers_tokens(tmp_path, monkeypatch):
     import torch
     from transformers import AutoModelForImageTextToText
 
-    monkeypatch.setenv("INLAID_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
     checkpoint = tiny_llava(tmp_path / "llava")
     reference = AutoModelForImageTextToText.from_pretrained(checkpoint, dtype=torch.float32)
     model = Model.from_pretrained(checkpoint, dtype="fp32", device="cpu")
-    pictures = np.asarray(Image.open(PHOTOS / "coffee.png").convert("RGB")), noise(np.random.default_rng(0), 70, 120)
+    pictures = np.asarray(Image.open(PHOTOS / "coffee.png").convert("RGB")), noise(70, 120)
     messages = []
     for turn, pixels in enumerate(pictures):
         messages.append(user(image(pixels), "What is in the picture?"))
@@ -183,11 +185,11 @@ def test_smolvlm2_generates_transformers_tokens_for_a_video(tmp_path, monkeypatc
     import torch
     from transformers import AutoModelForImageTextToText
 
-    monkeypatch.setenv("INLAID_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
     checkpoint = tiny_smolvlm(tmp_path / "smolvlm2", model_type="smolvlm")
     reference = AutoModelForImageTextToText.from_pretrained(checkpoint, dtype=torch.float32)
     model, random = Model.from_pretrained(checkpoint, dtype="fp32", device="cpu"), np.random.default_rng(0)
-    messages = [user(clip(random, 3), image(noise(random, 90, 70)), "What happens?")]
+    messages = [user(clip(random, 3), image(noise(90, 70, random)), "What happens?")]
     inputs = {key: torch.from_numpy(value) for key, value in model.processor(messages).items()}
     right = reference.generate(**inputs, max_new_tokens=16, do_sample=False)[0, -16:].tolist()
     assert model.generate(messages, max_new_tokens=16).token_ids == right

@@ -1,16 +1,13 @@
-from pathlib import Path
-
 import pytest
-from huggingface_hub import snapshot_download
 
 from support.conversations import variant
-from support.paths import ROOT, SMOLVLM
+from support.paths import ROOT
+from support.real_model import smolvlm_configs
 
 
 @pytest.fixture(scope="session")
 def smolvlm_settings():
-    """The real model's folder, which need not hold its weights."""
-    return Path(snapshot_download(SMOLVLM, allow_patterns=["*.json"]))
+    return smolvlm_configs()
 
 
 @pytest.fixture(scope="session")

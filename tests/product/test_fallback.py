@@ -1,15 +1,10 @@
 """A JavaScript model with a server behind it."""
 
-import socket
-import subprocess
-import sys
-import time
-from urllib.request import urlopen
-
 import numpy as np
 import pytest
 
 from inlaid import InlaidError, Model
+from server.harness import command
 from support import runtimes
 from support.conversations import assistant, image, noise, png, refusal, user, variant
 from support.paths import PHOTOS
@@ -27,31 +22,11 @@ def page(browser):
 
 
 @pytest.fixture(scope="module")
-def server(tiny_folder, chromium, page):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
+def server(tiny_folder, chromium, page, tmp_path_factory):
     origins = [f"--allow-origin={opened.site.url}" for opened in (chromium, page)]
-    command = [
-        sys.executable,
-        "-m",
-        "inlaid",
-        "serve",
-        tiny_folder,
-        f"--port={port}",
-        "--dtype=fp32",
-        f"--api-key={KEY}",
-    ]
-    with subprocess.Popen([*command, *origins]) as process:
-        try:
-            while process.poll() is None:
-                try:
-                    urlopen(f"{url}/ready").close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
-            yield {"url": url, "apiKey": KEY}
-        finally:
-            process.terminate()
+    flags = "--port=0", "--dtype=fp32", f"--api-key={KEY}", *origins
+    with command(tmp_path_factory.mktemp("server") / "log", tiny_folder, *flags) as (_, client):
+        yield {"url": client.url, "apiKey": KEY}
 
 
 @pytest.fixture(scope="module")

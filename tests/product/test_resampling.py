@@ -10,8 +10,9 @@ from PIL import Image, ImageOps
 
 from inlaid.core.resample import kernel
 from support import reference
-from support.conversations import encoded, image, noise
+from support.conversations import image, noise
 from support.paths import ROOT
+from support.picture_files import save
 
 
 def pillow(pixels, width, height, resample):
@@ -81,7 +82,7 @@ def test_random_chains_of_steps_on_turned_pictures(levels):
         exif[0x0112] = case % 8 + 1
         pixels = noise(side(draw, 400), side(draw, 400), case)
         expected = Image.fromarray(pixels[:, :, 0] if case % 5 == 0 else pixels)
-        data = encoded(np.asarray(expected), exif=exif)
+        data = save(np.asarray(expected), "PNG", exif=exif)
         expected.getexif().update(exif)
         expected, steps = ImageOps.exif_transpose(expected).convert("RGB"), []
         for name in draw.choices(["resize", "crop", "pad"], k=draw.randint(1, 4)):

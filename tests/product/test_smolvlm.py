@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from support import reference
-from support.conversations import assert_same, assistant, encoded, noise, png, turn, user
+from support.conversations import assert_same, assistant, noise, png, turn, user
 from support.paths import PHOTOS
+from support.picture_files import save
 from support.strings import awkward
 
 
@@ -35,7 +36,7 @@ def transformers(smolvlm_settings):
 @cache
 def photo(width, height):
     picture = Image.open(PHOTOS / "coffee.png").convert("RGB").resize((width, height))
-    return encoded(np.asarray(picture) // 2 + noise(width, height) // 8, "JPEG", quality=90)
+    return save(np.asarray(picture) // 2 + noise(width, height) // 8, "JPEG", quality=90)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 300), (2500, 1), (640, 480), (513, 511), (1081, 1919), (4032, 3024)])

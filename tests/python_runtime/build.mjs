@@ -1,6 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import { buildRuntime, pyodideBundling } from "../../build/runtime.mjs";
+import { pyodideBundling } from "../../build/pyodide-bundling.mjs";
+import { buildRuntime } from "../../build/runtime.mjs";
 
 const [outdir] = process.argv.slice(2);
 await buildRuntime(outdir);

@@ -5,15 +5,14 @@ import io
 import json
 import runpy
 import subprocess
-import threading
 import zipfile
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from support.consumers import STRICT
 from support.paths import ROOT
+from support.site import Site
 
 HERE = Path(__file__).parent
 # Bundlers rename assets, so the tests do too.
@@ -45,15 +44,6 @@ def node(site):
     return run
 
 
-class StrictHandler(SimpleHTTPRequestHandler):
-    def end_headers(self):
-        self.send_header("Content-Security-Policy", "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'")
-        super().end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 ASK_WORKER = """job => new Promise((resolve, reject) => {
     const worker = new Worker("browser.mjs", { type: "module" });
     worker.onmessage = ({ data }) => resolve(data);
@@ -65,10 +55,9 @@ ASK_WORKER = """job => new Promise((resolve, reject) => {
 
 @pytest.fixture(scope="module")
 def server(site):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(StrictHandler, directory=site)) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}/"
-        running.shutdown()
+    with Site(STRICT) as running:
+        running.mounts[""] = site
+        yield f"{running.url}/"
 
 
 @pytest.fixture(scope="module")

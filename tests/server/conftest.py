@@ -5,7 +5,7 @@ import pytest
 from inlaid import Model
 from inlaid.export import export
 from inlaid.server import LIMITS
-from server.harness import Site, serving
+from server.harness import MediaSite, serving
 from support.checkpoints import tiny_smolvlm
 
 
@@ -34,7 +34,7 @@ def client(served):
 
 @pytest.fixture
 def site():
-    with Site() as site:
+    with MediaSite() as site:
         yield site
 
 

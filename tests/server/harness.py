@@ -1,7 +1,6 @@
 """Real servers on loopback ports, and ways to hold a request at a known point without counting on time."""
 
 import base64
-import io
 import json
 import os
 import re
@@ -11,25 +10,22 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
-import numpy as np
-from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from inlaid.server import Settings, create_app
 from inlaid.server.command import listen
 from inlaid.server.running import Server
+from support import conversations
+from support.site import Site
 
 CHAT = "/v1/chat/completions"
 PATIENCE = 120  # seconds: only so that a broken test ends
 
 
 def png(seed, size=(100, 70)):
-    file = io.BytesIO()
-    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8)).save(file, "PNG")
-    return file.getvalue()
+    return conversations.png(*size, seed)
 
 
 def data_url(data):
@@ -112,8 +108,13 @@ def serving(model, **settings):
             thread.join()
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 def command_line(*arguments):
-    return [sys.executable, "-c", "import sys, inlaid.cli; sys.exit(inlaid.cli.main())", "serve", *map(str, arguments)]
+    return [sys.executable, "-m", "inlaid", "serve", *map(str, arguments)]
 
 
 @contextmanager
@@ -174,42 +175,22 @@ class _Call:
         return self.cancel.is_set()
 
 
-class Site(ThreadingHTTPServer):
-    """A web server with pictures. `pages` maps a path to bytes, or to a URL to redirect to."""
+class MediaSite(Site):
+    """`pages` maps a path to bytes, or to a URL to redirect to. Answers wait while `answering` is clear."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Page)
-        self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.host}"
-        self.pages, self.headers, self.visits = {}, {}, []
-        self.answering = threading.Event()
+        super().__init__()
+        self.pages, self.answering = {}, threading.Event()
         self.answering.set()
+        self.routes["/"] = self._answer
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01]).start()
-        return self
-
-    def __exit__(self, *_):
-        self.answering.set()
-        self.shutdown()
-        self.server_close()
-
-
-class _Page(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.visits.append(self.path)
-        self.server.answering.wait(PATIENCE)
-        page = self.server.pages.get(self.path)
-        self.send_response(404 if page is None else 302 if isinstance(page, str) else 200)
+    def _answer(self, request):
+        self.answering.wait(PATIENCE)
+        page = self.pages.get(request.path)
         if isinstance(page, str):
-            self.send_header("location", page)
-        for name, value in self.server.headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if isinstance(page, bytes):
-            self.wfile.write(page)
+            return request.answer(302, headers={"Location": page})
+        return request.answer(200, page) if page else request.answer(404)
 
-    do_CONNECT = do_GET  # so that, as a proxy, it notes https too
-
-    def log_message(self, *_):
-        pass
+    def close(self):
+        self.answering.set()
+        super().close()

@@ -1,6 +1,7 @@
 """A real browser enforces CORS: this is the strictest page that must be able to use the server."""
 
-from server.harness import CHAT, Site, ask, picture, serving
+from server.harness import CHAT, ask, picture, serving
+from support.site import ISOLATED, Site
 
 CALL = """async ([url, body]) => {
   const headers = { "content-type": "application/json", authorization: "Bearer key" };
@@ -22,14 +23,13 @@ def test_only_a_named_origin_gets_through_even_when_it_is_isolated(served, brows
         (CHAT, {"messages": []}),
     ]
     with (
-        Site() as named,
-        Site() as other,
+        Site(ISOLATED) as named,
+        Site(ISOLATED) as other,
         serving(served, allowed_origins=[named.url], api_keys=["key"]) as client,
         browser.new_page() as page,
     ):
         for site, expected in [(named, [200, 200, 200, 200, 400]), (other, ["TypeError"] * 5)]:
-            site.pages["/"] = b"<!doctype html><title>A page</title>"
-            site.headers = {"cross-origin-opener-policy": "same-origin", "cross-origin-embedder-policy": "require-corp"}
+            site.routes["/"] = lambda request: request.answer(200, b"<!doctype html>", {"Content-Type": "text/html"})
             page.goto(site.url)
             assert page.evaluate("crossOriginIsolated")
             assert [page.evaluate(CALL, [client.url + route, body]) for route, body in calls] == expected

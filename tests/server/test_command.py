@@ -12,7 +12,7 @@ import pytest
 
 from inlaid import InputError
 from inlaid.server.command import add_arguments, read_settings
-from server.harness import ask, command, command_line, data_url, events, picture, png, refusal, until
+from server.harness import ask, command, command_line, data_url, events, free_port, picture, png, refusal, until
 
 
 def parse(*arguments):
@@ -28,7 +28,7 @@ def test_sigterm_lets_a_request_finish(served_folder, direct, site, tmp_path, ba
     flags = "--port", 0, "--allow-media-host", site.host
     with command(tmp_path / "log", served_folder, *flags) as (process, client):
         begun = background(client.chat, ask(picture(f"{site.url}/a.png")), stream=True)
-        until(lambda: site.visits)
+        until(lambda: site.requests)
         process.send_signal(signal.SIGTERM)
         until(lambda: client.get("/ready").status_code == 503)
         assert client.get("/health").status_code == 200
@@ -61,8 +61,7 @@ def test_it_keeps_to_loopback_and_logs_nothing_that_a_client_wrote(served_folder
 
 
 def test_vertex_gives_the_port_and_the_routes(served_folder, direct, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     route = "/v1/endpoints/12/deployedModels/34"
     variables = {"AIP_HTTP_PORT": str(port), "AIP_HEALTH_ROUTE": route, "AIP_PREDICT_ROUTE": f"{route}:predict"}
     instance = {"prompt": "What is this?", "base64_image": base64.b64encode(png(1)).decode()}

@@ -1,7 +1,6 @@
 """Two Ray Serve replicas on this machine."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from server.harness import Client, Site, ask, events, picture, refusal, until
+from server.harness import Client, ask, events, free_port, picture, refusal, until
+from support.site import Site
 
 pytestmark = pytest.mark.slow
 
@@ -17,8 +17,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def replicas(served_folder):
     pytest.importorskip("ray.serve", reason="needs the `ray` extra")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     # Not tmp_path: Ray's sockets need a short path.
     with TemporaryDirectory() as home, Site() as proxy:
         # Without this file Ray asks the clouds' metadata services where it is, even with usage stats off.
@@ -34,7 +33,7 @@ def replicas(served_folder):
                 client.headers["authorization"] = "Bearer key"
                 yield client
             process.communicate()
-        assert proxy.visits == []
+        assert proxy.requests == []
 
 
 def test_both_replicas_give_the_direct_answer(replicas, direct, background):

@@ -8,7 +8,20 @@ import pytest
 
 from inlaid import InlaidError, InputError, Model
 from inlaid.server import LIMITS, Settings
-from server.harness import CHAT, Brake, Site, ask, data_url, events, picture, png, refusal, serving, status_of, until
+from server.harness import (
+    CHAT,
+    Brake,
+    MediaSite,
+    ask,
+    data_url,
+    events,
+    picture,
+    png,
+    refusal,
+    serving,
+    status_of,
+    until,
+)
 
 ORIGIN = "https://app.example"
 BODIES = {
@@ -27,7 +40,7 @@ def test_no_url_is_fetched_by_default(client, site, route):
     site.pages["/a.png"] = png(1)
     for part in spellings(f"{site.url}/a.png"):
         assert refusal(client.post(route, json=BODIES[route](part))) == (400, "source_refused")
-    assert site.visits == []
+    assert site.requests == []
 
 
 @pytest.mark.parametrize("route", BODIES)
@@ -45,7 +58,7 @@ def test_a_local_file_is_refused_just_as_one_that_is_not_there(client, tmp_path,
 
 def test_a_named_host_is_fetched_and_every_redirect_is_checked(served, direct, site, tmp_path):
     (file := tmp_path / "a.png").write_bytes(png(1))
-    with Site() as other, serving(served, media_hosts=[site.host]) as client:
+    with MediaSite() as other, serving(served, media_hosts=[site.host]) as client:
         other.pages["/a.png"] = png(1)
         site.pages |= {"/a.png": png(1), "/near": "/a.png", "/far": f"{other.url}/a.png", "/then-far": "/far"}
         site.pages |= {"/file": file.as_uri(), "/loop": "/loop"}
@@ -57,7 +70,7 @@ def test_a_named_host_is_fetched_and_every_redirect_is_checked(served, direct, s
             assert refusal(client.chat(ask(picture(url)))) == (400, "source_refused")
         for path in ("/loop", "/absent"):
             assert refusal(client.chat(ask(picture(site.url + path)))) == (400, "download_failed")
-        assert other.visits == []
+        assert other.requests == []
 
 
 def declaring(width, height):

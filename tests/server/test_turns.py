@@ -40,7 +40,7 @@ def test_stalled_downloads_do_not_keep_other_chats_waiting(served, site, backgro
     site.answering.clear()
     with serving(served, media_hosts=[site.host]) as client:
         stalled = [background(client.chat, ask(picture(f"{site.url}/a.png"))) for _ in range(2)]
-        until(lambda: len(site.visits) == 2)
+        until(lambda: len(site.requests) == 2)
         assert client.chat(ask()).status_code == 200
         site.answering.set()
         assert [call.result().status_code for call in stalled] == [200, 200]

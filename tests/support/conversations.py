@@ -1,28 +1,23 @@
 """Short ways to write pictures and messages, and to compare results."""
 
-import io
 import json
 import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from inlaid import InputError
+from support.picture_files import save
 
 
 def noise(width, height, seed=0):
-    return np.random.default_rng([seed, width, height]).integers(256, size=(height, width, 3), dtype=np.uint8)
-
-
-def encoded(pixels, kind="PNG", **options):
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, kind, **options)
-    return file.getvalue()
+    """`seed` is a number, or a generator to draw from."""
+    random = seed if isinstance(seed, np.random.Generator) else np.random.default_rng([seed, width, height])
+    return random.integers(256, size=(height, width, 3), dtype=np.uint8)
 
 
 def png(width=90, height=60, seed=0):
-    return encoded(noise(width, height, seed), compress_level=1)
+    return save(noise(width, height, seed), "PNG", compress_level=1)
 
 
 def image(source, **extras):
@@ -47,11 +42,27 @@ def assistant(*parts):
     return turn("assistant", *parts)
 
 
+def parts_of(messages, kind):
+    return [part for message in messages for part in message["content"] if part["type"] == kind]
+
+
 def assert_same(ours, theirs):
+    """The same names, types, shapes and bytes."""
     assert set(ours) == set(theirs)
     for name, value in theirs.items():
         assert (ours[name].dtype, ours[name].shape) == (value.dtype, value.shape), name
         assert ours[name].tobytes() == value.tobytes(), name
+
+
+def assert_matches(found, expected, atol=1e-6):
+    """Equal to a reference: floats within `atol`, and all else exactly."""
+    assert sorted(found) == sorted(expected)
+    for name, value in expected.items():
+        value = np.asarray(value)
+        if value.dtype == np.float32:
+            np.testing.assert_allclose(found[name], value, rtol=0, atol=atol, err_msg=name, strict=True)
+        else:
+            np.testing.assert_array_equal(found[name], value, err_msg=name, strict=True)
 
 
 def refusal(code, call, *arguments, **options):

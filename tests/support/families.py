@@ -1,4 +1,4 @@
-"""A model folder for every family, and random requests for them.
+"""A model folder for every family.
 
 A stand-in folder has the published layout and special tokens, with small pictures, a small vocabulary, and a chat
 template that writes what the published one does. The published folders join them where they are to hand.
@@ -8,8 +8,6 @@ import json
 import shutil
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from support import vocabularies
 from support.paths import EXTRA_MODELS
@@ -313,71 +311,3 @@ def build(name, folder, **changes) -> Path:
 
 def read(folder, stem):
     return json.loads((folder / f"{stem}.json").read_text(encoding="utf-8"))
-
-
-TEXTS = ["What is this?", " Compare them,\n\nplease. ", "\nA café in 東京, 12345 <table>\n", "Hi", "It's a cup."]
-
-
-def noise(random, width, height):
-    return random.integers(256, size=(height, width, 3), dtype=np.uint8)
-
-
-def picture(random):
-    """Noise, which shows any wrong weight or misplaced patch, with sides from 4 to 180 pixels."""
-    return noise(random, *np.exp(random.uniform(np.log(4), np.log(180), 2)).astype(int))
-
-
-def clip(random, frames=None):
-    """A video part: frames of noise with their rate."""
-    width, height = random.integers(20, 120, 2)
-    frames = [noise(random, width, height) for _ in range(frames or random.integers(2, 24))]
-    return {"type": "video", "video": frames, "fps": float(random.choice([1, 2.5, 4, 10]))}
-
-
-def text(words):
-    return {"type": "text", "text": words}
-
-
-def image(pixels):
-    return {"type": "image", "image": pixels}
-
-
-def user(*content):
-    return {"role": "user", "content": [text(part) if isinstance(part, str) else part for part in content]}
-
-
-def conversation(subject, random, video=False):
-    """One to three turns. The first has a picture, or with `video` a clip."""
-    if not subject.turns:
-        pictures = [image(picture(random)) for _ in range(random.integers(subject.images) + 1)]
-        return [user(*pictures, str(random.choice(TEXTS)))]
-    messages = []
-    for turn in range(random.integers(1, 4)):
-        parts = [image(picture(random)) for _ in range(random.integers(not turn, subject.images))]
-        parts += [clip(random) for _ in range(random.integers(not turn, 2) if video else 0)]
-        parts += [text(str(words)) for words in random.choice(TEXTS, random.integers(1, 3))]
-        messages += [user(*(parts[n] for n in random.permutation(len(parts))))]
-        messages += [{"role": "assistant", "content": [text(str(random.choice(TEXTS)))]}]
-    return messages[:-1]
-
-
-def parts_of(messages, kind):
-    return [part for message in messages for part in message["content"] if part["type"] == kind]
-
-
-def assert_same(found, expected):
-    """The same names, types, shapes and bytes."""
-    assert sorted(found) == sorted(expected)
-    for name in expected:
-        np.testing.assert_array_equal(found[name], expected[name], err_msg=name, strict=True)
-
-
-def assert_matches(found, expected, atol=1e-6):
-    """Equal to a reference: floats within `atol`, and all else exactly."""
-    assert sorted(found) == sorted(expected)
-    for name, value in expected.items():
-        value = np.asarray(value)
-        if value.dtype == np.float32:
-            np.testing.assert_allclose(found[name], value, rtol=0, atol=atol, err_msg=name, strict=True)
-        else:
-            np.testing.assert_array_equal(found[name], value, err_msg=name, strict=True)

@@ -11,7 +11,8 @@ from PIL import Image
 from tokenizers import Tokenizer
 
 from support import vocabularies
-from support.families import CLIP, JANUS_BOS, JANUS_EOS, JANUS_MARKS, JANUS_PAD, SUBJECTS, parts_of, read
+from support.conversations import parts_of
+from support.families import CLIP, JANUS_BOS, JANUS_EOS, JANUS_MARKS, JANUS_PAD, SUBJECTS, read
 from support.reference import horizontal_first
 
 JANUS_SYSTEM = (

@@ -16,9 +16,6 @@ from PIL import Image, ImageCms
 
 from support.paths import ROOT
 from support.picture_files import bmp, chunk, cropped_avif, exif, heic, packed_rows, png, save, tiff, with_segment
-from support.videos import frame_index, make_video, video_frame
-
-__all__ = ["Case", "cases", "damaged_copies", "finish", "frame_index", "make_video", "over_white", "video_frame"]
 
 IMAGES = ROOT / "tests/data/images"
 EVERYWHERE = frozenset({"python", "node", "chromium"})

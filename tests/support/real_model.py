@@ -1,15 +1,23 @@
-"""The real model, exported once and kept in the checkout's cache until the exporter changes."""
+"""The real model."""
 
 import shutil
 from hashlib import sha256
+from pathlib import Path
 
 from filelock import FileLock
+from huggingface_hub import snapshot_download
 
 from inlaid.cli import main
 from support.paths import ROOT, SMOLVLM
 
 
+def smolvlm_configs():
+    """Its folder, which need not hold its weights."""
+    return Path(snapshot_download(SMOLVLM, allow_patterns=["*.json"]))
+
+
 def exported_smolvlm():
+    """Kept in the checkout's cache until the exporter changes."""
     sources = b"".join(path.read_bytes() for path in sorted((ROOT / "py/inlaid/export").glob("*.py")))
     home = ROOT / ".cache/models"
     folder = home / f"smolvlm-{sha256(sources).hexdigest()[:12]}"

@@ -94,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.send_file(file / "index.html" if file.is_dir() else file)
         return self.answer(404)
 
-    do_HEAD = do_OPTIONS = do_GET
+    do_HEAD = do_OPTIONS = do_CONNECT = do_GET  # as a proxy, it notes requests and sends none on
 
     def do_POST(self):
         self.answer(body=self.site.blob(self.rfile.read(int(self.headers["Content-Length"]))).encode())

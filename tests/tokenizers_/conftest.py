@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 
 from inlaid.core.host import HostFailure
 from inlaid.native.tokenizer import Tokenizer
-from support.paths import EXTRA_MODELS, ROOT, SMOLVLM
+from support.paths import EXTRA_MODELS, ROOT
+from support.real_model import smolvlm_configs
 
 
 class Node:
@@ -29,7 +29,6 @@ class Node:
         answer = json.loads(done.stdout)
         if "failure" in answer:
             raise HostFailure(*answer["failure"])
-        self.cpu_seconds = answer["seconds"]
         return answer["results"]
 
 
@@ -60,7 +59,7 @@ def published():
 
     def find(name):
         if name == "smolvlm":
-            return Path(snapshot_download(SMOLVLM, allow_patterns=["*.json"]))
+            return smolvlm_configs()
         if not (EXTRA_MODELS / name).is_dir():
             pytest.skip(f"INLAID_TEST_MODELS has no {name}")
         return EXTRA_MODELS / name

@@ -1,4 +1,4 @@
-/** Answers `conftest.py`: builds one tokenizer, makes each call, and prints the results with their CPU time. */
+/** Answers `conftest.py`: builds one tokenizer, makes each call, and prints the results. */
 
 import { readFileSync } from "node:fs";
 import { HostFailure } from "../../js/worker/host";
@@ -7,15 +7,12 @@ import { Tokenizer } from "../../js/worker/tokenizer";
 const { file, overrides, tiktoken, calls } = JSON.parse(readFileSync(0, "utf8"));
 try {
   const tokenizer = new Tokenizer(readFileSync(file), overrides, tiktoken);
-  const seconds = [];
   const results = calls.map(([name, ...args]) => {
-    const start = process.cpuUsage();
     const member = tokenizer[name === "token_ids" ? "tokenIds" : name];
     const result = typeof member === "function" ? member.apply(tokenizer, args) : member;
-    seconds.push(process.cpuUsage(start).user / 1e6);
     return result ?? null;
   });
-  console.log(JSON.stringify({ results, seconds }));
+  console.log(JSON.stringify({ results }));
 } catch (error) {
   if (!(error instanceof HostFailure)) throw error;
   console.log(JSON.stringify({ failure: [error.kind, error.detail] }));

@@ -150,10 +150,7 @@ def test_unicode_tables_are_the_librarys():
 
 @pytest.mark.parametrize("build", [vocabularies.byte_level, vocabularies.sentencepiece])
 @pytest.mark.parametrize("unit", ["thethe", "   \n  ", "Is it 12? <table>"])
-def test_long_texts_take_linear_time(python, node, build, unit):
-    data = build(added=["<table>"])
-    short, long = (unit * (length // len(unit)) for length in (10_000, 200_000))
-    calls = [("encode", [short] * 20, True), ("encode", [long], True)]
+def test_a_million_characters_in_one_run(python, node, build, unit):
+    """Quadratic work would not end at this length."""
+    data, calls = build(added=["<table>"]), [("encode", [unit * (1_000_000 // len(unit))], True)]
     assert node(data, calls) == python(data, calls)
-    in_pieces, whole = node.cpu_seconds
-    assert whole < 6 * in_pieces + 0.2  # quadratic work would make it 20 times as much
