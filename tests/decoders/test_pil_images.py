@@ -110,7 +110,7 @@ def closed():
     [
         (lambda: opened("refuse-cut-short.jpg"), "incomplete"),
         (lambda: opened("page.eps"), "unsupported"),
-        (closed, "damaged"),
+        (closed, "denied"),
     ],
 )
 def test_an_image_that_cannot_be_loaded_is_refused(make, kind):

@@ -1,13 +1,14 @@
 """Nothing is computed twice, and a cache never changes a result."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from inlaid import Processor
+from inlaid import Model, Processor
 from inlaid.native import pictures
 from support.conversations import assert_same, image, noise, png, refusal, user
 
@@ -72,6 +73,20 @@ def test_threads_may_share_a_processor(tiny_folder):
         results = list(pool.map(lambda request: shared(request[0], **request[1]), requests))
     for (messages, options), result in zip(requests, results, strict=True):
         assert_same(result, alone(messages, **options))
+
+
+@pytest.mark.parametrize("owned", [False, True])
+def test_a_processor_goes_to_another_process_with_its_limits(tiny_folder, monkeypatch, owned):
+    monkeypatch.chdir(tiny_folder.parent)
+    loaded = (Model if owned else Processor).from_pretrained(tiny_folder.name, limits={"items": 1})
+    processor, messages = loaded.processor if owned else loaded, [user(POOL[0], "Hi")]
+    expected = processor(messages)
+    monkeypatch.undo()
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        inputs = pool.submit(processor, messages).result()
+        assert pool.submit(processor, [user(*POOL[:2])]).exception().details["limit"] == "items"
+    assert_same(inputs, expected)
+    assert (inputs.hashes, inputs.cached) == (expected.hashes, {"image": [False]})
 
 
 def test_overlapping_calls_in_javascript(javascript, tiny_folder):

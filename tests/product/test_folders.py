@@ -182,13 +182,15 @@ class Hub(Site):
 
 
 SERVE_LOADS = """
-import json, sys
+import json, pickle, sys
 import huggingface_hub.file_download, inlaid
 huggingface_hub.file_download.time.sleep = lambda seconds: None  # between its retries
 for line in sys.stdin:
     name, options = json.loads(line)
     try:
-        print(inlaid.Model.from_pretrained(name, **options).processor.count([{"role": "user", "content": "x"}]))
+        pickled = pickle.dumps(inlaid.Model.from_pretrained(name, **options).processor)
+        assert b"secret" not in pickled  # the token
+        print(pickle.loads(pickled).count([{"role": "user", "content": "x"}]))
     except inlaid.InlaidError as error:
         print(json.dumps([error.code, error.message]))
     sys.stdout.flush()

@@ -1,6 +1,7 @@
 """The Python API: the core's calls, made synchronous. docs/api.md lists the options."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar, Self, TypeVar
@@ -66,6 +67,12 @@ class Processor:
         refuse_unknown(options, Loading.names(), "option")
         loading = Loading().updated(options)
         return cls(finish(processor.Processor.load(open_folder(name, revision, token, offline), loading)))
+
+    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+        """A copy, such as a data loader sends to its workers, loads the same files and starts with an empty cache."""
+        core = self._core
+        options = core.folder.ref.address() | {"cache_bytes": core.cache.capacity, "limits": core.limits.values()}
+        return partial(type(self).from_pretrained, **options), ()
 
     def __call__(self, messages: Messages, **options: Any) -> Inputs:
         """The tensors for one conversation, with the generation prompt added."""

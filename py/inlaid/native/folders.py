@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from inlaid.core.host import HostFailure
 from inlaid.native import workers
@@ -18,6 +18,9 @@ class Store(Protocol):
     def forget(self, name: str) -> None: ...
     def version(self) -> str:
         """Changes whenever the files do."""
+
+    def address(self) -> dict[str, Any]:
+        """The arguments with which `from_pretrained` finds the same files in another process. They hold no secret."""
 
 
 def open_store(model: str | Path, revision: str | None, token: str | None, offline: bool) -> Store:
@@ -45,6 +48,9 @@ class Directory:
     def version(self) -> str:
         files = sorted(path for path in self.path.iterdir() if path.is_file())
         return repr([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+
+    def address(self) -> dict[str, Any]:
+        return {"name": self.path}
 
 
 class Repository:
@@ -88,6 +94,10 @@ class Repository:
 
     def version(self) -> str:
         return f"{self.name}@{next((path.parent.name for path in self.get(['config.json']) if path), self.revision)}"
+
+    def address(self) -> dict[str, Any]:
+        # Without its token the hub would refuse, but the download cache has the files.
+        return {"name": self.name, "revision": self.revision, "offline": self.offline or bool(self.token)}
 
     def _cached(self, name: str) -> Path | bool | None:
         """The file, False if it is known not to exist, or None if the hub must be asked."""

@@ -49,6 +49,8 @@ def from_pil(image: Image.Image) -> Decoded:
         with _CALLERS_FILE:
             if image.format in ("EPS", "WMF") and image._im is None:
                 raise HostFailure("unsupported", image.format)  # loading it would run another program
+            if getattr(image, "tile", None) and getattr(image, "fp", True) is None:
+                raise HostFailure("denied", "a PIL image whose file was closed before its `load()`")
             image.load()
         return as_decoded(copy_pixels(image, _lost_depth(image)), image.has_transparency_data, turn)
 
