@@ -41,6 +41,13 @@ export class Inlaid {
     return { seconds: seconds(start), decode: timings.decode ?? 0 };
   }
 
+  async fill(given, options) {
+    const { tensors } = await this.processor.process(await withMedia(given), { maxLength: 1e9, ...options });
+    const start = performance.now();
+    for (const { data } of Object.values(tensors)) new Float32Array(data.byteLength / 4).fill(1);
+    return seconds(start);
+  }
+
   async load(folder, dtype) {
     this.model = await this.inlaid.Model.fromPretrained(folder, { dtype });
   }

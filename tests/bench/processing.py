@@ -41,7 +41,9 @@ def repeats(run):
     def chat(name, contender, number):
         salt = {"cache_salt": f"chat {number}"}
         figures = {"seconds": sum(contender("process", turn, salt)["seconds"] for turn in turns)}
-        if name == "inlaid":  # as `Model` works: ids for the whole chat, and pixels only for a picture that is new
+        if name == "inlaid":
+            figures["fill"] = sum(contender("fill", turn, salt) for turn in turns)
+            # As `Model` works: ids for the whole chat, and pixels only for a picture that is new.
             salt = {"cache_salt": f"lean {number}"}
             calls = [(turn, salt | {"pixels": False}) for turn in turns]
             calls += [(turn[-1:], salt) for turn in turns if len(turn[-1]["content"]) > 1]

@@ -48,6 +48,15 @@ class Inlaid(Contender):
         inputs = self.processor(messages, **ANY_LENGTH, **options)
         return {"seconds": perf_counter() - start, "decode": inputs.timings.get("decode", 0)}
 
+    def fill(self, messages, options):
+        """The seconds that one thread takes only to allocate and fill arrays as large as the result."""
+        import numpy as np
+
+        inputs = self.processor(with_media(messages, bytes), **ANY_LENGTH, **options)
+        start = perf_counter()
+        _kept = [np.ones_like(tensor) for tensor in inputs.values()]
+        return perf_counter() - start
+
     def load(self, folder, dtype):
         from inlaid import Model
 

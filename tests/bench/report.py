@@ -120,12 +120,23 @@ def _families(results):
 
 def _repeats(results):
     def line(runtime):
-        twice, chat = (results["repeats"][f"{runtime}|{name}"]["inlaid"] for name in ("twice", "chat"))
+        twice = results["repeats"][f"{runtime}|twice"]["inlaid"]
         again = [f"{duration(twice[key])}, {times(twice['first'] / twice[key])}" for key in ("again", "ids_only")]
-        return runtime, duration(twice["first"]), *again, duration(chat["new_only"])
+        return runtime, duration(twice["first"]), *again
 
-    head = "", "12 MP, first time", "Again", "Again, `pixels=False`", "Ten turns, pixels only for new pictures"
+    head = "", "12 MP, first time", "Again", "Again, `pixels=False`"
     return table(head, *map(line, ("Python", "Node", "Chromium")))
+
+
+def _chat(results):
+    def line(runtime, name):
+        race = results["repeats"][f"{runtime}|chat"]
+        ours, theirs = race["inlaid"], race[name]["seconds"]
+        own = [f"{duration(ours[key])}, {times(theirs / ours[key])}" for key in ("seconds", "fill", "new_only")]
+        return ", ".join(RACES[runtime, name]), duration(theirs), *own
+
+    head = "Ten turns", "The peer", "Every tensor on every turn", "Only filling that much memory"
+    return table((*head, "Pixels only for new pictures"), *(line(*race) for race in RACES))
 
 
 def _answers(results):
@@ -181,6 +192,7 @@ SECTIONS = {
     "smolvlm": _smolvlm,
     "families": _families,
     "repeats": _repeats,
+    "chat": _chat,
     "answers": _answers,
     "graphs": _graphs,
     "start": _start,
