@@ -151,3 +151,12 @@ def test_fp16_carries_a_stream_beyond_its_range(checkpoint, tmp_path):
     feed |= {"attention_mask": np.ones((1, 9), np.int64), "position_ids": np.arange(9)[None]}
     assert all(np.isfinite(value).all() for value in session.run(None, feed | {"inputs_embeds": noise(1, 9, 64)}))
     assert cosine(*(Graphs(out, dtype).step(noise(1, 9, 64))[0] for dtype in ("fp32", "fp16"))) > 0.9999
+
+
+@pytest.mark.parametrize("family", PIXELS)
+def test_the_runtime_does_not_fuse_the_encoders_norms_into_its_slow_kernel(exports, family, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(exports[family] / "onnx/vision_encoder_int8.onnx", options)
+    kinds = {node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node}
+    assert {kind for kind in kinds if "Norm" in kind} == {"LayerNormalization"}

@@ -1,20 +1,9 @@
 """The vision_encoder graph: tiles in, rows for the decoder out."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from inlaid.export.checkpoint import Floats
 from inlaid.export.layers import Layers
 from inlaid.export.settings import Idefics3, Llava, Network, Tower
-
-
-class _State(NamedTuple):
-    """The residual stream, `base + update + bias`. The sum is left for the next norm to make in the same pass."""
-
-    base: str
-    update: str | None = None
-    bias: Floats | None = None
 
 
 def vision_encoder(net: Layers, network: Network) -> None:
@@ -30,10 +19,10 @@ def _idefics3(net: Layers, network: Idefics3) -> tuple[str, int]:
 
     positions = net.weights.read("vision.embeddings.position_embedding.weight", tower.side**2, tower.width)
     positions += net.weights.read("vision.embeddings.patch_embedding.bias", tower.width)
-    state = _State(g.op("Add", _embed_patches(net, tower, _real_tiles(net, tower, frames)), positions))
+    stream = g.op("Add", _embed_patches(net, tower, _real_tiles(net, tower, frames)), positions)
     for index in range(tower.layers):
-        state = _layer(net, tower, index, state)
-    x, _ = _norm(net, tower, "vision.post_layernorm", state)
+        stream = _layer(net, tower, index, stream)
+    x = _norm(net, tower, "vision.post_layernorm", stream)
 
     # Pixel shuffle: each square of patches becomes one row.
     side, width = tower.side // shuffle, tower.width * shuffle**2
@@ -52,11 +41,11 @@ def _llava(net: Layers, network: Llava) -> tuple[str, int]:
     positions = net.weights.read("vision.embeddings.position_embedding.weight", rows, tower.width)
     positions[0] += net.weights.read("vision.embeddings.class_embedding", tower.width)
     x = g.op("Add", g.op("Pad", _embed_patches(net, tower, tiles), [0, 1, 0, 0, 0, 0]), positions)
-    states = [_State(_norm(net, tower, "vision.pre_layrnorm", _State(x))[0])]  # the checkpoint's spelling
+    states = [_norm(net, tower, "vision.pre_layrnorm", x)]  # the checkpoint's spelling
     for index in range(max(network.depths)):
         states.append(_layer(net, tower, index, states[-1]))
 
-    chosen = [_total(net, states[depth]) for depth in network.depths]
+    chosen = [states[depth] for depth in network.depths]
     x = g.op("Concat", *chosen, axis=2) if len(chosen) > 1 else chosen[0]
     if not network.keep_class_token:
         x, rows = g.op("Slice", x, [1], [rows], [1]), rows - 1
@@ -85,36 +74,33 @@ def _embed_patches(net: Layers, tower: Tower, tiles: str) -> str:
     return g.op("MatMul", g.op("Reshape", x, [-1, side**2, 3 * patch**2]), weight.reshape(tower.width, -1).T)
 
 
-def _layer(net: Layers, tower: Tower, index: int, state: _State) -> _State:
+def _layer(net: Layers, tower: Tower, index: int, stream: str) -> str:
     precision, name, width = net.precision, f"vision.encoder.layers.{index}", tower.width
 
-    x, base = _norm(net, tower, f"{name}.layer_norm1", state)
-    x = precision.narrow(x)
+    x = precision.narrow(_norm(net, tower, f"{name}.layer_norm1", stream))
     # Three products, because the CPU's attention kernel takes no packed input and splitting one would copy it.
     parts = [f"{name}.self_attn.{part}_proj" for part in "qkv"]
     qkv = [net.matmul(x, part, width, width) for part in parts]
     bias = np.concatenate([net.weights.read(f"{part}.bias", width) for part in parts])
     x = net.graph.op("ms.MultiHeadAttention", *qkv, precision.array(bias), num_heads=tower.heads)
-    x = precision.widen(net.matmul(x, f"{name}.self_attn.out_proj", width, width))
+    stream = _add_linear(net, tower, f"{name}.self_attn.out_proj", stream, x, width)
 
-    x, base = _norm(net, tower, f"{name}.layer_norm2", _State(base, x, net.bias(f"{name}.self_attn.out_proj", width)))
-    x = net.matmul(precision.narrow(x), f"{name}.mlp.fc1", tower.inner, width)
+    x = precision.narrow(_norm(net, tower, f"{name}.layer_norm2", stream))
+    x = net.matmul(x, f"{name}.mlp.fc1", tower.inner, width)
     x = net.activate(x, tower.activation, net.bias(f"{name}.mlp.fc1", tower.inner))
-    x = precision.widen(net.matmul(x, f"{name}.mlp.fc2", width, tower.inner))
-    return _State(base, x, net.bias(f"{name}.mlp.fc2", width))
+    return _add_linear(net, tower, f"{name}.mlp.fc2", stream, x, tower.inner)
 
 
-def _norm(net: Layers, tower: Tower, name: str, state: _State) -> tuple[str, str]:
-    """The stream after a layer norm, and before it."""
+def _norm(net: Layers, tower: Tower, name: str, stream: str) -> str:
     gain, shift = net.weights.read(f"{name}.weight", tower.width), net.bias(name, tower.width)
-    if state.update is None:
-        return net.graph.op("LayerNormalization", state.base, gain, shift, epsilon=tower.epsilon), state.base
-    inputs = [state.update, state.base, gain, shift, state.bias]
-    normed, total = net.graph.multi("ms.SkipLayerNormalization", inputs, [0, 3], epsilon=tower.epsilon)
-    return normed, total
+    return net.graph.op("LayerNormalization", stream, gain, shift, epsilon=tower.epsilon)
 
 
-def _total(net: Layers, state: _State) -> str:
-    if state.update is None:
-        return state.base
-    return net.graph.op("Add", net.graph.op("Add", state.update, state.bias), state.base)
+def _add_linear(net: Layers, tower: Tower, name: str, stream: str, x: str, inputs: int) -> str:
+    """The stream plus a linear layer of `x`.
+
+    The bias goes last. That keeps ONNX Runtime from fusing these sums and the next norm into SkipLayerNormalization,
+    which on a CPU takes five times as long.
+    """
+    update = net.precision.widen(net.matmul(x, name, tower.width, inputs))
+    return net.graph.op("Add", net.graph.op("Add", update, stream), net.bias(name, tower.width))
