@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from PIL import Image
@@ -29,6 +31,13 @@ def test_inspect_as_text_json_and_a_contact_sheet(smolvlm_settings, tmp_path, ca
     tiles, overview = report["items"][0]["sheets"]
     assert (tiles["rows"], tiles["columns"], overview["box"]) == (2, 2, pytest.approx([0, 0, 600, 400]))
     assert Image.open(tmp_path / "sheet.png").width > 1024
+
+
+def test_a_reader_that_stops_early_gets_no_complaint(tiny_folder):
+    line = [sys.executable, "-m", "inlaid", "inspect", COFFEE, "--model", tiny_folder]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def test_errors_are_one_line_and_a_status(tiny_folder, tmp_path, capsys):

@@ -1,7 +1,12 @@
 """Many requests at once. Each is held at a known point, so nothing here depends on how fast the machine is."""
 
+import asyncio
+
+import httpx
 import pytest
 
+from inlaid.server import Settings
+from inlaid.server.app import create_app
 from server.harness import CHAT, Brake, ask, events, picture, refusal, serving, until
 
 LONG = {"messages": ask(picture(1)), "max_tokens": 200}
@@ -53,6 +58,23 @@ def test_a_disconnect_stops_the_work(served, stream, after):
         brake.released.set()
         assert client.chat(ask()).status_code == 200  # on the only thread, so the first job is over
         assert brake.calls[0].checks == after + 1
+
+
+def test_a_stream_that_its_host_cancels_counts_as_a_disconnect(served):
+    brake = Brake(served, WRITING)
+    app = create_app(brake, Settings(name="tiny"))
+
+    async def cancel_midway():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as client:
+            call = asyncio.create_task(client.post(CHAT, json=LONG | {"stream": True}))
+            await asyncio.to_thread(until, lambda: brake.held)
+            call.cancel()
+            await asyncio.wait([call])
+            brake.released.set()
+            await app.state.work.close()
+
+    asyncio.run(cancel_midway())
+    assert app.state.metrics.registry.get_sample_value("inlaid_requests_total", {"route": CHAT, "status": "499"}) == 1
 
 
 def test_a_client_that_leaves_the_queue_frees_its_place_and_is_never_run(served, background):

@@ -97,13 +97,16 @@ class Gate:
         """Run the route, and stop its job if the client leaves."""
         left, complete = asyncio.Event(), False
 
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
+        def leave() -> None:
             if not complete:
                 scope["state"]["ended"] = CLIENT_GONE
             ticket.stop(_gone())
             left.set()
+
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            leave()
 
         async def replay() -> Message:
             if unread:
@@ -119,6 +122,9 @@ class Gate:
         watcher = asyncio.create_task(watch())
         try:
             await self.app(scope, replay, sending)
+        except asyncio.CancelledError:  # Ray's way of saying that the client has left
+            leave()
+            raise
         finally:
             watcher.cancel()
             ticket.stop(_gone())
