@@ -2,12 +2,14 @@
 
 import { platform } from "#platform";
 import { InlaidError, InputError } from "./errors";
+import type { Outgoing } from "./outgoing";
 import type { Call, CallEvent, FromWorker, Thread } from "./protocol";
 import { tensorOver } from "./tensor";
 
 interface Pending {
   resolve(value: unknown): void;
   reject(reason: unknown): void;
+  media?: Outgoing;
   onEvent?: (event: CallEvent) => void;
 }
 
@@ -47,14 +49,14 @@ export class Connection {
     this.#settle();
   }
 
-  call<T>(call: Call, signal?: AbortSignal, onEvent?: (event: CallEvent) => void): Promise<T> {
+  call<T>(call: Call, media?: Outgoing, signal?: AbortSignal, onEvent?: (event: CallEvent) => void): Promise<T> {
     const task = ++this.#count;
     const abort = () => this.#abandon(task, signal?.reason);
     return new Promise<T>((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#death) throw this.#death;
-      this.#thread.post({ task, call });
-      this.#pending.set(task, { resolve: resolve as Pending["resolve"], reject, onEvent });
+      this.#thread.post({ task, call }, media?.transfer);
+      this.#pending.set(task, { resolve: resolve as Pending["resolve"], reject, media, onEvent });
       this.#thread.busy(true);
       signal?.addEventListener("abort", abort);
     }).finally(() => {
@@ -78,6 +80,8 @@ export class Connection {
       } catch (error) {
         this.#abandon(message.task, error);
       }
+    } else if ("read" in message) {
+      pending?.media?.read(message.read).then((bytes) => this.#thread.post({ ...message, bytes }, bytes && [bytes]));
     } else if ("value" in message) {
       for (const [parcel, tensors] of message.shipments ?? []) {
         const memory = new Uint8Array(platform.unwrap(parcel));

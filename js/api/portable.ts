@@ -2,7 +2,7 @@
 
 import { InputError } from "./errors";
 import { TAG } from "./protocol";
-import { bytesOf, elementCount, isTensor, type Tensor } from "./tensor";
+import { bytesOf, type DataType, elementCount, isTensor } from "./tensor";
 import type { RawPixels } from "./types";
 
 const DEEPEST = 64;
@@ -14,8 +14,11 @@ export function isA<T>(value: unknown, name: string): value is T {
   return typeof kind === "function" && value instanceof kind;
 }
 
-/** Plain data is copied before this first waits, so a caller may change its messages as soon as the call is made. */
-export async function portable<T>(value: T, onBlob?: (blob: Blob) => void): Promise<T> {
+/**
+ * Data and bytes are copied before this first waits, so a caller may change them as soon as the call is made.
+ * `place` gives what goes in the place of each distinct file, picture or tensor.
+ */
+export async function portable<T>(value: T, place = (media: unknown) => media): Promise<T> {
   const waiting: Promise<unknown>[] = [];
   const copies = new Map<object, Promise<unknown>>();
   let room = 5_000_000; // values, so that a few objects which all refer to each other cannot go on for ever
@@ -26,17 +29,17 @@ export async function portable<T>(value: T, onBlob?: (blob: Blob) => void): Prom
       if (key === TAG || depth > DEEPEST || --room < 0) {
         throw new InputError("invalid_message", "the request is too large or too deeply nested, or has a NUL as a key");
       }
-      const media = typeof member === "object" && member !== null && (copies.get(member) ?? asMedia(member));
+      const isObject = typeof member === "object" && member !== null;
+      const media = isObject && (copies.get(member) ?? asMedia(member)?.then(place));
       if (media) {
         copies.set(member, media);
-        if (member instanceof Blob) onBlob?.(member);
         const placed = media.then((ready) => Object.assign(into, { [key]: ready }));
         placed.catch(() => {}); // if the copy fails first, nothing waits for this
         waiting.push(placed);
       } else if (typeof member === "function" || typeof member === "symbol" || isOpaque(member)) {
         into[key] = /unknown/; // something that can be posted, and that the core refuses, saying where it is
       } else {
-        into[key] = typeof member === "object" && member !== null ? copy(member, depth + 1) : member;
+        into[key] = isObject ? copy(member, depth + 1) : member;
       }
     }
     return into;
@@ -53,13 +56,14 @@ function isOpaque(value: unknown): boolean {
 function asMedia(value: object): Promise<unknown> | undefined {
   const ready = (media: unknown) => Promise.resolve(media);
   if (value instanceof URL) return ready(value.href);
-  if (value instanceof ArrayBuffer) return ready(new Uint8Array(value));
-  if (ArrayBuffer.isView(value) || value instanceof Blob || isA<ImageBitmap>(value, "ImageBitmap")) return ready(value);
-  if (isTensor(value)) return ready(checked({ type: value.type, dims: [...value.dims], data: value.data } as Tensor));
+  if (value instanceof Blob || isA<ImageBitmap>(value, "ImageBitmap")) return ready(value);
+  if (value instanceof ArrayBuffer) return unreadable(async () => new Uint8Array(value.slice(0)));
+  if (ArrayBuffer.isView(value)) return unreadable(async () => copyOf(value));
+  if (isTensor(value)) return tensorOf(value.type, value.dims, value.data);
   const { data, width, height, channels } = value as RawPixels;
   if (ArrayBuffer.isView(data) && width !== undefined) {
     const dims = [height, width, isA<ImageData>(value, "ImageData") ? 4 : channels];
-    return ready(checked({ type: "uint8", dims, data: bytesOf(data) }));
+    return tensorOf("uint8", dims, data.byteLength ? bytesOf(data) : data);
   }
   if (value instanceof Response) return unreadable(() => value.clone().blob());
   if ("readFile" in value && "createReadStream" in value) {
@@ -82,16 +86,15 @@ async function unreadable(read: () => Promise<unknown>): Promise<unknown> {
   }
 }
 
-function checked(tensor: Tensor): Tensor {
-  if (
-    tensor.dims.every((size) => Number.isInteger(size) && size >= 0) &&
-    elementCount(tensor.dims) === tensor.data.length
-  ) {
-    return tensor;
+/** Node's `Buffer` has a `slice` of its own, which does not copy. */
+function copyOf(view: ArrayBufferView): ArrayBufferView {
+  return Uint8Array.prototype.slice.call(view instanceof DataView ? bytesOf(view) : view);
+}
+
+function tensorOf(type: DataType, dims: readonly number[], data: ArrayBufferView & ArrayLike<unknown>) {
+  if (dims.every((size) => Number.isInteger(size) && size >= 0) && elementCount(dims) === data.length) {
+    return unreadable(async () => ({ type, dims: [...dims], data: copyOf(data) }));
   }
   const advice = "Raw pixels need their width, height and channels";
-  throw new InputError(
-    "invalid_source",
-    `${tensor.data.length} values do not fill (${tensor.dims.join(", ")}). ${advice}`,
-  );
+  throw new InputError("invalid_source", `${data.length} values do not fill (${dims.join(", ")}). ${advice}`);
 }

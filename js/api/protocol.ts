@@ -24,8 +24,8 @@ export interface Call {
   target: number;
   arguments: unknown[];
   options: Record<string, unknown>;
-  /** A number for each `Blob` in it, the same in every call. Posting makes a new object of it each time. */
-  serials?: Map<Blob, number>;
+  /** Each `Blob` in it is an empty stand-in. The caller's own has a size, and a number that is the same in every call. */
+  blobs?: Map<Blob, { serial: number; size: number }>;
 }
 
 export type CallEvent = { progress: Progress } | { text: string };
@@ -37,20 +37,23 @@ export interface Failure {
   details?: Record<string, unknown>;
 }
 
-export type ToWorker = { assets: Assets; base: string } | { task: number; call: Call } | { task: number; abort: true };
+export type ToWorker =
+  | { assets: Assets; base: string }
+  | ({ task: number } & ({ call: Call } | { abort: true } | { read: number; bytes?: ArrayBuffer }));
 
 /** A buffer on its way from a lane to the caller, in whatever form the platform moves best. */
 export type Parcel = Transferable;
 /** A parcel, and the tensors in a value that still lack their `data`, each with the element that it starts at. */
 export type Shipment = [parcel: Parcel, tensors: [tensor: Tensor, start: number][]];
 export type Outcome = { value: unknown; shipments?: Shipment[] } | { error: Failure };
-export type FromWorker = { task: number } & ({ event: CallEvent } | Outcome);
+/** `read` asks for the bytes of the `Blob` with that serial number. */
+export type FromWorker = { task: number } & ({ event: CallEvent } | { read: number } | Outcome);
 
 /** The key that marks a value which JSON cannot hold. */
 export const TAG = "\0";
 
 export interface Thread {
-  post(message: ToWorker): void;
+  post(message: ToWorker, transfer?: ArrayBuffer[]): void;
   /** Whether a call is waiting on it. An idle thread must not keep a program running. */
   busy(waiting: boolean): void;
   /** Called when nothing uses it any more. Returns whether it has stopped. */

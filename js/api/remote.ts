@@ -3,19 +3,12 @@
 import { platform } from "#platform";
 import { type Connection, connect } from "./connection";
 import { InlaidError, InputError } from "./errors";
+import { Outgoing } from "./outgoing";
 import { portable } from "./portable";
 import type { Location } from "./protocol";
 import type { CallOptions, Device, GraphName, LoadOptions } from "./types";
 
 const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
-
-const known = new WeakMap<Blob, number>();
-let blobCount = 0;
-
-function serialOf(blob: Blob): number {
-  if (!known.has(blob)) known.set(blob, ++blobCount);
-  return known.get(blob) as number;
-}
 
 export interface Description {
   device: Device;
@@ -50,11 +43,11 @@ export class Remote {
     onText?: (text: string) => void,
   ): Promise<T> {
     const { signal, onProgress, ...rest } = options ?? {};
-    const serials = new Map<Blob, number>();
+    const media = new Outgoing();
     const request = { method, target: this.#target, arguments: given, options: rest };
-    const call = { ...(await portable(request, (blob) => serials.set(blob, serialOf(blob)))), serials };
+    const call = { ...(await portable(request, media.add)), blobs: media.blobs };
     try {
-      return await this.#connection.call<T>(call, signal, (event) =>
+      return await this.#connection.call<T>(call, media, signal, (event) =>
         "text" in event ? onText?.(event.text) : onProgress?.(event.progress),
       );
     } catch (error) {

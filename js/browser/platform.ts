@@ -33,7 +33,7 @@ export const platform: Platform = {
       setTimeout(onDeath, 0, `${url} could not be started (${error})`);
     }
     return {
-      post: (message) => worker?.postMessage(message),
+      post: (message, transfer = []) => worker?.postMessage(message, transfer),
       busy() {},
       release() {
         worker?.terminate(); // the only way to give WebAssembly's memory back

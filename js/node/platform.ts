@@ -49,7 +49,7 @@ export const platform: Platform = {
     worker.on("error", (error) => onDeath(error.message));
     worker.on("exit", (status) => onDeath(`it exited with status ${status}`));
     return {
-      post: (message) => worker.postMessage(message),
+      post: (message, transfer) => worker.postMessage(message, transfer),
       busy: (waiting) => (waiting ? worker.ref() : worker.unref()),
       release: () => false, // native libraries do not take well to being unloaded, and the next load starts at once
     };

@@ -1,7 +1,7 @@
 /** The services for a caller's files and pictures. */
 
-import type { Call } from "../api/protocol";
 import { bytesOf, isTensor, type Tensor } from "../api/tensor";
+import type { Blobs } from "./blobs";
 import { type Bytes, type Container, type Decoded, HostFailure } from "./host";
 import type { System } from "./system";
 import { Copied, Held, HeldTensor } from "./wire";
@@ -17,16 +17,10 @@ interface Media {
 export interface Caller {
   /** What relative URLs start from. */
   base: string;
-  serials: Call["serials"];
+  blobs: Blobs;
 }
 
 const opened = (bytes: Bytes) => ({ ref: new Held<Media>({ bytes: async () => bytes }), size: bytes.length });
-
-function unread(blob: Blob): Media {
-  let bytes: Promise<Bytes> | undefined;
-  const refuse = () => Promise.reject(new HostFailure("denied", "a file that has been moved or changed"));
-  return { bytes: () => (bytes ??= blob.arrayBuffer().then((buffer) => new Uint8Array(buffer), refuse)) };
-}
 
 function forCore({ data, width, height, channels, alpha, orientation, blueFirst, free }: Decoded) {
   return {
@@ -68,7 +62,7 @@ async function download(url: string, maxBytes: number, seconds: number, follow: 
   }
 }
 
-export function mediaServices(system: System, { base, serials }: Caller, signal: AbortSignal) {
+export function mediaServices(system: System, { base, blobs }: Caller, signal: AbortSignal) {
   const { pictures } = system;
 
   function decoding(media: Media, container?: Container): Promise<Decoded> {
@@ -91,11 +85,12 @@ export function mediaServices(system: System, { base, serials }: Caller, signal:
         const ref = new Held<Media>({ bytes: async () => new Uint8Array(), bitmap: source });
         return { ref, size: 1, header: { width: source.width, height: source.height } };
       }
-      if (!(source instanceof Blob || source instanceof Uint8Array)) throw new HostFailure("type");
-      if ((source instanceof Blob ? source.size : source.length) > maxBytes) throw new HostFailure("too_large");
-      if (source instanceof Uint8Array)
-        return opened((source.buffer instanceof ArrayBuffer ? source : source.slice()) as Bytes);
-      return { ref: new Held(unread(source)), size: source.size, serial: serials?.get(source) };
+      const blob = blobs.standIns?.get(source as Blob);
+      if (!(blob || source instanceof Uint8Array)) throw new HostFailure("type");
+      if ((blob?.size ?? (source as Bytes).length) > maxBytes) throw new HostFailure("too_large");
+      return blob
+        ? { ...blob, ref: new Held<Media>({ bytes: () => blobs.read(blob.serial) }) }
+        : opened(source as Bytes);
     },
 
     fetch: (url: string, maxBytes: number, seconds: number, follow: boolean) =>

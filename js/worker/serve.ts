@@ -1,6 +1,7 @@
 /** The worker's life: start Python, then run calls as they come. */
 
 import type { Assets, Call, CallEvent, Location, Outcome, ToWorker } from "../api/protocol";
+import { Blobs } from "./blobs";
 import { type Bridge, runCall } from "./core";
 import { Folder, type Watch } from "./folder";
 import { answer, type ToLane } from "./lane";
@@ -21,7 +22,7 @@ const failure = (name: string, code: string, message: string): Delivery => ({ er
 
 /** Returns the handler for the worker's messages. */
 export function serve(system: System): (message: ToWorker | ToLane) => void {
-  const running = new Map<number, { target: number; controller: AbortController }>();
+  const running = new Map<number, { target: number; controller: AbortController; blobs: Blobs }>();
   const turns = new Queues<number>();
   let setup: { assets: Assets; base: string; bridge: Promise<Bridge>; lanes: Lanes };
 
@@ -31,7 +32,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     return { start, resume, heapBytes: () => (python as unknown as Emscripten)._module.HEAP8.length };
   }
 
-  async function run(task: number, { serials, ...call }: Call, signal: AbortSignal): Promise<Delivery> {
+  async function run(task: number, call: Call, blobs: Blobs, signal: AbortSignal): Promise<Delivery> {
     const emit = (event: CallEvent) => system.post({ task, event }, []);
     const watch: Watch = { signal, report: (progress) => emit({ progress }) };
     const loading = call.method === "load";
@@ -55,7 +56,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
         ? outcome
         : deliver(outcome.value, setup.lanes).catch((error) => failure("InlaidError", "runtime", error.detail));
     const context = {
-      services: services(system, setup.assets, setup.lanes, { base: setup.base, serials }, watch),
+      services: services(system, setup.assets, setup.lanes, { base: setup.base, blobs }, watch),
       signal,
       emit,
       pause: system.pause,
@@ -67,15 +68,16 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     );
   }
 
-  async function handle(task: number, call: Call): Promise<void> {
+  async function handle(task: number, { blobs: standIns, ...call }: Call): Promise<void> {
     const { method, target } = call;
     for (const other of method === "dispose" ? running.values() : []) {
       if (other.target === target) other.controller.abort("disposed");
     }
     const controller = new AbortController();
     const { signal } = controller;
-    if (method !== "dispose") running.set(task, { target, controller });
-    const start = () => run(task, call, signal);
+    const blobs = new Blobs(standIns, (read) => system.post({ task, read }, []), signal);
+    if (method !== "dispose") running.set(task, { target, controller, blobs });
+    const start = () => run(task, call, blobs, signal);
     let delivery = await (IN_TURN.includes(method) ? turns.run(target, start) : start());
     if (signal.reason === "disposed") delivery = failure("InlaidError", "disposed", "this object has been disposed");
     running.delete(task);
@@ -90,6 +92,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
       setup = { ...message, bridge: startBridge(message.assets), lanes: new Lanes(system, message.assets) };
       setup.bridge.catch(() => {}); // each call reports it
     } else if ("abort" in message) running.get(message.task)?.controller.abort();
+    else if ("read" in message) running.get(message.task)?.blobs.receive(message.read, message.bytes);
     else handle(message.task, message.call);
   };
 }

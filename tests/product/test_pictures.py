@@ -110,6 +110,39 @@ def test_nodes_file_handles_and_urls(made_in_javascript):
     assert np.array_equal(made_in_javascript("new URL(bytes)", (IMAGES / case.name).as_uri()), case.expected)
 
 
+@pytest.mark.parametrize("javascript", ["node"], indirect=True)
+@pytest.mark.parametrize("wrapped", ["blob", "new File([blob], 'a.jpg')", "blob.slice()"])
+def test_nodes_blob_of_a_file_on_disk(made_in_javascript, wrapped):
+    case = next(case for case in SHIPPED if case.name == "orientation-6.jpg")
+    expression = f"import('node:fs').then((fs) => fs.openAsBlob(bytes)).then((blob) => {wrapped})"
+    assert np.array_equal(made_in_javascript(expression, IMAGES / case.name), case.expected)
+
+
+@pytest.mark.parametrize("javascript", ["node"], indirect=True)
+def test_a_blob_whose_file_has_changed_is_refused(made_in_javascript, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(png())
+    expression = """import("node:fs").then(async (fs) => {
+        const blob = await fs.openAsBlob(bytes);
+        fs.appendFileSync(bytes, "more");
+        return blob;
+    })"""
+    refusal("file_denied", made_in_javascript, expression, path)
+
+
+@pytest.mark.parametrize("image", ["bytes", "bytes.buffer", "{ data: bytes, width: 1, height: 9, channels: 1 }"])
+def test_a_caller_may_refill_its_buffer_as_soon_as_a_call_is_made(javascript, tiny_folder, image):
+    source = f"""async (processor, bytes) => {{
+        const messages = [{{ role: "user", content: [{{ type: "image", image: {image} }}] }}];
+        const ask = async () => (await processor.process(messages)).hashes;
+        const [before, pending] = [await ask(), ask()];
+        bytes.fill(0);
+        return [before, await pending, bytes.length];
+    }}"""
+    data = bytes(range(9)) if "width" in image else png()
+    before, after, length = javascript.run(source, javascript.processor(tiny_folder), data)
+    assert (after, length) == (before, len(data))
+
+
 CANVAS = """createImageBitmap(new Blob([bytes])).then((bitmap) => {
     const canvas = Object.assign(%s, { width: bitmap.width, height: bitmap.height });
     canvas.getContext("2d").drawImage(bitmap, 0, 0);

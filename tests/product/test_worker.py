@@ -43,6 +43,16 @@ def test_when_the_worker_dies_calls_reject_and_a_new_load_works(fresh, tiny_fold
     assert tokens == 2
 
 
+def test_a_call_that_is_cancelled_while_its_blob_is_read_holds_up_no_other(javascript, tiny_folder):
+    source = """async (model) => {
+        const [controller, image] = [new AbortController(), new Blob(["never read"])];
+        image.arrayBuffer = () => new Promise(() => controller.abort());
+        const error = await model.encode(image, { signal: controller.signal }).catch((error) => error.name);
+        return [error, await model.encode([])];
+    }"""
+    assert javascript.run(source, javascript.model(tiny_folder)) == ["AbortError", []]
+
+
 def test_a_load_can_be_cancelled_and_reports_its_progress(fresh, tiny_folder):
     source = """async (url) => {
         const [controller, stages] = [new AbortController(), new Set()];
