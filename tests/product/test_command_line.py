@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -31,6 +32,12 @@ def test_inspect_as_text_json_and_a_contact_sheet(smolvlm_settings, tmp_path, ca
     tiles, overview = report["items"][0]["sheets"]
     assert (tiles["rows"], tiles["columns"], overview["box"]) == (2, 2, pytest.approx([0, 0, 600, 400]))
     assert Image.open(tmp_path / "sheet.png").width > 1024
+
+
+def test_a_piped_picture_and_a_terminal_that_has_only_ascii(tiny_folder):
+    line = [sys.executable, "-m", "inlaid", "inspect", "-", "--model", tiny_folder]
+    data, environment = (PHOTOS / "coffee.png").read_bytes(), os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"-: 600\xd7400" in subprocess.check_output(line, input=data, env=environment)
 
 
 def test_a_reader_that_stops_early_gets_no_complaint(tiny_folder):

@@ -1,6 +1,7 @@
 """The `inlaid` command."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a character of a reply or a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
@@ -41,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     running.add_argument("--dtype", default="auto", help="the weights to run: fp32, int8, fp16 and so on")
     asking = argparse.ArgumentParser(add_help=False)
-    asking.add_argument("photos", nargs="+", metavar="PHOTO", help="a picture's path or URL")
+    asking.add_argument("photos", nargs="+", metavar="PHOTO", help="a picture's path or URL, or - for standard input")
     asking.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a folder (default: %(default)s)")
     asking.add_argument("--max-image-tokens", type=int, metavar="N", help="the most that one picture may take")
 
@@ -85,7 +88,8 @@ def _load_model(arguments: argparse.Namespace, **options: Any) -> "inlaid.Model"
 
 
 def _messages(photos: Sequence[str], text: str) -> list[dict[str, Any]]:
-    return [{"role": "user", "content": [*({"type": "image", "image": photo} for photo in photos), text]}]
+    piped = {"-": sys.stdin.buffer} if "-" in photos else {}
+    return [{"role": "user", "content": [*({"type": "image", "image": piped.get(p, p)} for p in photos), text]}]
 
 
 def _chat(arguments: argparse.Namespace) -> None:
@@ -94,7 +98,7 @@ def _chat(arguments: argparse.Namespace) -> None:
     from inlaid.cli.terminal import printable
 
     for photo in arguments.photos:  # before a first run spends a minute on the model
-        if ":" not in photo and not Path(photo).is_file():
+        if photo != "-" and ":" not in photo and not Path(photo).is_file():
             raise inlaid.InputError("file_not_found", f"there is no file at {photo}")
     model = _load_model(arguments)
     options = _given(arguments, "max_image_tokens", "max_new_tokens", "temperature", "seed")
