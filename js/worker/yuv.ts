@@ -23,13 +23,16 @@ export async function toRgb(sample: VideoSample, colour: VideoColorSpaceInit, si
     const column = (x: number) => first + (((x * width) / size.width) >> shiftX) * step;
     return { row, columns: Int32Array.from({ length: size.width }, (_, x) => column(x)) };
   };
-  const isRgb = /RGB|BGR/.test(format);
+  const isPacked = /RGB|BGR/.test(format);
+  const isRgb = isPacked || colour.matrix === "rgb";
   const [halfX, halfY] = [Number(!format.includes("444")), Number(/420|NV12/.test(format))];
-  const [a, b, c] = isRgb
+  const [a, b, c] = isPacked
     ? [component(0, format.indexOf("R"), 4), component(0, 1, 4), component(0, format.indexOf("B"), 4)]
     : format === "NV12"
       ? [component(0, 0, 1), component(1, 0, 2, 1, 1), component(1, 1, 2, 1, 1)]
-      : [component(0, 0, 1), component(1, 0, 1, halfX, halfY), component(2, 0, 1, halfX, halfY)];
+      : isRgb
+        ? [component(2, 0, 1), component(0, 0, 1), component(1, 0, 1)] // stored as green, blue, red
+        : [component(0, 0, 1), component(1, 0, 1, halfX, halfY), component(2, 0, 1, halfX, halfY)];
 
   const [red, blue] = MATRICES[colour.matrix ?? ""] ?? BT601;
   const [black, lumaSpan, chromaSpan] =
@@ -37,6 +40,7 @@ export async function toRgb(sample: VideoSample, colour: VideoColorSpaceInit, si
   const [lumaGain, chromaGain] = [255 / (lumaSpan << extraBits), 510 / (chromaSpan << extraBits)];
   const [toRed, toBlue] = [(1 - red) * chromaGain, (1 - blue) * chromaGain];
   const [greenPerRed, greenPerBlue] = [red / (1 - red - blue), blue / (1 - red - blue)];
+  const rgbGain = 255 / ((256 << extraBits) - 1);
 
   const rgb = new Uint8ClampedArray(size.width * size.height * 3);
   for (let y = 0, at = 0; y < size.height; y++) {
@@ -48,9 +52,9 @@ export async function toRgb(sample: VideoSample, colour: VideoColorSpaceInit, si
       const luma = (first - (black << extraBits)) * lumaGain;
       const moreBlue = (second - (128 << extraBits)) * toBlue;
       const moreRed = (third - (128 << extraBits)) * toRed;
-      rgb[at++] = isRgb ? first : luma + moreRed;
-      rgb[at++] = isRgb ? second : luma - moreRed * greenPerRed - moreBlue * greenPerBlue;
-      rgb[at++] = isRgb ? third : luma + moreBlue;
+      rgb[at++] = isRgb ? first * rgbGain : luma + moreRed;
+      rgb[at++] = isRgb ? second * rgbGain : luma - moreRed * greenPerRed - moreBlue * greenPerBlue;
+      rgb[at++] = isRgb ? third * rgbGain : luma + moreBlue;
     }
   }
   return new Uint8Array(rgb.buffer);
@@ -61,8 +65,7 @@ async function planes(sample: VideoSample) {
     const bytes = new Uint8Array(sample.allocationSize());
     return { format: sample.format, bytes, layout: await sample.copyTo(bytes) };
   }
-  // A hardware decoder may keep a layout to itself. Then only the browser can convert it.
-  const frame = sample.toVideoFrame();
+  // A decoder may keep a layout to itself. Then only it can convert it.
   const bytes = new Uint8Array(sample.visibleRect.width * sample.visibleRect.height * 4);
-  return { format: "RGBX", bytes, layout: await frame.copyTo(bytes, { format: "RGBX" }).finally(() => frame.close()) };
+  return { format: "RGBX", bytes, layout: await sample.copyTo(bytes, { format: "RGBX" }) };
 }

@@ -32,10 +32,12 @@ def test_the_same_bytes(name, javascript, processor_of, folder_of):
     theirs.dispose()
 
 
-@pytest.mark.parametrize("name", ["kimi", "qwen3", "smolvlm2"])
-def test_a_video_file(name, javascript, processor_of, folder_of):
+@pytest.mark.parametrize(
+    ("name", "planes"), [("kimi", "yuv420p"), ("qwen3", "yuv420p"), ("smolvlm2", "yuv420p"), ("qwen3", "gbrp")]
+)
+def test_a_video_file(name, planes, javascript, processor_of, folder_of):
     """Decoders may differ by a few levels. Which frames are kept, and their times, may not."""
-    messages = [user({"type": "video", "video": make_video(40, rate=10, rotation=90)})]
+    messages = [user({"type": "video", "video": make_video(40, rate=10, rotation=90, planes=planes)})]
     theirs = javascript.processor(folder_of(name))
     if javascript.name == "node" and not (ROOT / "node_modules/@mediabunny/server").exists():
         with pytest.raises(InputError, match="npm install mediabunny"):

@@ -34,6 +34,7 @@ def make_video(
     mirrored=False,
     bt709=False,
     full_range=False,
+    planes="yuv420p",
     key_every=12,
     options=None,
 ):
@@ -49,11 +50,13 @@ def make_video(
     with av.open(file, "w", container, options=options or {}) as output:
         stream = output.add_stream(codec, rate=rate, options={"crf": "10"} if codec.startswith("lib") else {})
         stream.width, stream.height = size
-        stream.pix_fmt, stream.gop_size, stream.bit_rate = "yuv420p", key_every, 2_000_000
+        stream.pix_fmt, stream.gop_size, stream.bit_rate = planes, key_every, 2_000_000
         context = stream.codec_context
         context.time_base = tick
         if bt709:
             context.colorspace = context.color_primaries = context.color_trc = 1
+        if planes.startswith("gbr"):
+            context.colorspace = 0
         if full_range:
             context.color_range = 2
         if rotation or mirrored:
@@ -63,7 +66,7 @@ def make_video(
             "dst_color_range": "JPEG" if full_range else "MPEG",
         }
         for index, pts in enumerate([round(time * 1000) for time in times] if times else range(count)):
-            frame = av.VideoFrame.from_ndarray(video_frame(index, *size), "rgb24").reformat(format="yuv420p", **colour)
+            frame = av.VideoFrame.from_ndarray(video_frame(index, *size), "rgb24").reformat(format=planes, **colour)
             frame.pts, frame.time_base = pts, tick
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
