@@ -8,12 +8,18 @@ import { frames, probeVideo } from "./video";
 export const pictures: Pictures = {
   decode: (bytes, container) =>
     decodeWith(bytes, container, (edited) =>
-      container.format === "BMP" ? readBmp(edited) : readWithSharp(edited, container),
+      container.format === "BMP" ? readBmp(edited) : readWithSharp(edited, container).catch(explain),
     ),
 
   probeVideo,
   frames,
 };
+
+/** A TIFF whose layout or compression libvips lacks is not a damaged one. */
+function explain(error: Error): never {
+  const lacking = /tiff2vips: .*(not configured|not supported|samples_per_pixel)/.test(error.message);
+  throw lacking ? new HostFailure("unsupported", "THIS KIND OF TIFF") : error;
+}
 
 async function loadSharp() {
   try {
@@ -37,7 +43,7 @@ async function readWithSharp(bytes: Bytes, file: Container): Promise<Decoded> {
     limitInputPixels: false,
     unlimited: true,
   });
-  const { space, hasAlpha: hasExtra } = await image.metadata();
+  const { space, depth, hasAlpha: hasExtra } = await image.metadata();
   const hasAlpha = hasExtra && !file.spare_channel;
   if (file.spare_channel) image.removeAlpha();
   if (space === "cmyk") image.pipelineColourspace("cmyk").toColourspace("cmyk");
@@ -48,8 +54,11 @@ async function readWithSharp(bytes: Bytes, file: Container): Promise<Decoded> {
     const [right, bottom] = [file.width - left - width, file.height - top - height];
     image.extract({ left, top, width, height }).extend({ left, top, right, bottom, background: "white" });
   }
-  const { data: buffer, info } = await image.raw().toBuffer({ resolveWithObject: true });
-  const data = await detachable(buffer);
+  const deepInks = space === "cmyk" && depth === "ushort"; // which sharp would clip to 8 bits, and not scale
+  const raw = image.raw({ depth: deepInks ? "ushort" : "uchar" });
+  const { data: buffer, info } = await raw.toBuffer({ resolveWithObject: true });
+  const data = deepInks ? buffer.filter((_, at) => at % 2) : await detachable(buffer);
+  if (file.premultiplied && hasAlpha) divideByAlpha(data);
   const { width, height, channels } = info;
   const picture = {
     data,
@@ -67,6 +76,14 @@ async function readWithSharp(bytes: Bytes, file: Container): Promise<Decoded> {
 async function detachable(data: Uint8Array<ArrayBuffer>): Promise<Uint8Array> {
   const stream = new ReadableStream({ type: "bytes", start: (controller) => controller.enqueue(data) });
   return (await stream.getReader().read()).value as Uint8Array;
+}
+
+/** In place, on RGBA. libvips leaves this undone for AVIF and HEIC. */
+function divideByAlpha({ buffer, byteOffset, length }: Uint8Array): void {
+  const rgba = new Uint8ClampedArray(buffer, byteOffset, length);
+  for (let at = 0; at < length; at++) {
+    if (at % 4 < 3) rgba[at] = ((rgba[at] as number) * 255) / (rgba[at | 3] as number);
+  }
 }
 
 /** Pillow's conversion, in place. sharp's goes through a press profile, which turns black into dark grey. */

@@ -24,6 +24,7 @@ export interface Container extends Size {
   edits: [start: number, end: number, filler: Uint8Array][];
   frame?: [left: number, top: number, width: number, height: number];
   spare_channel?: boolean;
+  premultiplied?: boolean;
 }
 
 /** A picture as its decoder leaves it: `width` and `height` are those of `data`, before `orientation`. */

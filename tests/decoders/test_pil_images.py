@@ -16,6 +16,7 @@ UNOPENED = ("huge-text.png", "bad-text-checksum.png")
 OPENED = [case for case in cases() if case.failure is None and case.format != "HEIC" and case.name not in UNOPENED]
 # Loading discards what these need: the low byte of a sample, a frame's place, the meaning of zero, a crop.
 LOST_BY_LOADING = ("rgb-key-16", "small-first-frame", "alpha-left-at-zero", "grey-16-white-is-zero", "cropped")
+LOST_BY_LOADING += ("rgb-16-planes",)  # which Pillow misreads
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # `Image.open` warns of damaged EXIF
 

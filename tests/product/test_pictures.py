@@ -10,6 +10,7 @@ from PIL import Image
 from inlaid import InputError
 from support.conversations import image, noise, png, refusal
 from support.paths import ROOT
+from support.picture_files import tiff
 from support.pictures import IMAGES, cases, damaged_copies
 from support.site import Site
 
@@ -99,6 +100,12 @@ def made_in_javascript(javascript, recipe_folder):
 def test_javascripts_files(javascript, made_in_javascript, expression):
     for case in SHIPPED:
         check(case, javascript, lambda case=case: made_in_javascript(expression, case.data))
+
+
+@pytest.mark.parametrize("runtime", ["python", "node"], indirect=True)
+def test_a_tiff_that_the_decoder_lacks_is_not_called_damaged(levels):
+    ten_bits = tiff(noise(8, 8), 8, 2, {258: 10})
+    assert "THIS KIND OF TIFF" in refusal("unsupported_format", levels, image(ten_bits)).message
 
 
 @pytest.mark.parametrize("javascript", ["node"], indirect=True)

@@ -65,6 +65,18 @@ def bmp(rows, width, bits, *, header=40, masks=(), palette=None, compression=0, 
     return b"BM" + struct.pack("<III", 14 + len(info) + len(pixels), 0, 14 + len(info)) + info + pixels
 
 
+def planar_tiff(samples):
+    """Uncompressed 16-bit RGB with a plane for each channel, as Photoshop's "per channel" order is."""
+    height, width, _ = samples.shape
+    plane, pixels = 2 * height * width, samples.transpose(2, 0, 1).astype(">u2").tobytes()
+    lists = struct.pack(">6I", 32, 32 + plane, 32 + 2 * plane, plane, plane, plane)
+    tags = {256: width, 257: height, 258: 16, 259: 1, 262: 2, 277: 3, 278: height, 284: 2}
+    entries = {tag: struct.pack(">HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items()}
+    entries |= {tag: struct.pack(">HHII", tag, 4, 3, at) for tag, at in [(273, 8), (279, 20)]}
+    directory = struct.pack(">H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries)) + bytes(4)
+    return b"MM\0*" + struct.pack(">I", 32 + len(pixels)) + lists + pixels + directory
+
+
 def tiff(samples, bits, photometric, tags=None):
     """An uncompressed big-endian TIFF whose tags each hold one short."""
     height, width, channels = np.atleast_3d(samples).shape

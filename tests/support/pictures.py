@@ -15,7 +15,19 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from support.paths import ROOT
-from support.picture_files import bmp, chunk, cropped_avif, exif, heic, packed_rows, png, save, tiff, with_segment
+from support.picture_files import (
+    bmp,
+    chunk,
+    cropped_avif,
+    exif,
+    heic,
+    packed_rows,
+    planar_tiff,
+    png,
+    save,
+    tiff,
+    with_segment,
+)
 
 IMAGES = ROOT / "tests/data/images"
 EVERYWHERE = frozenset({"python", "node", "chromium"})
@@ -298,6 +310,8 @@ def _tiffs():
     white_is_zero = save(grey[..., 0].astype("<u2"), "TIFF", tiffinfo={262: 0})
     yield _tiff_case("grey-16-white-is-zero", white_is_zero, _rgb(255 - (grey >> 8)))
     yield _tiff_case("rgb-16", tiff(_noise(3, 16), 16, 2), _rgb(_noise(3, 16) >> 8))
+    yield _tiff_case("rgb-16-planes", planar_tiff(_noise(3, 16)), _rgb(_noise(3, 16) >> 8))
+    yield _tiff_case("cmyk-16", tiff(_noise(4, 16), 16, 5), _read(tiff(_noise(4, 16) >> 8, 8, 5)))
     yield _tiff_case("white-is-zero", tiff(rgb[..., 0], 8, 0), _rgb(255 - rgb[..., 0]))
     yield _tiff_case("alpha", save(rgba, "TIFF"), over_white(rgba[..., :3], rgba[..., 3]))
     yield _tiff_case("grey-alpha", save(_bytes(2), "TIFF"), over_white(_bytes(2)[..., 0], _bytes(2)[..., 1]))
@@ -320,6 +334,9 @@ def _heifs():
     rgba = np.dstack([photo, photo[..., 1]])
     cut_out = np.dstack([photo, np.where(np.arange(HEIGHT)[:, None] < 8, 0, np.full_like(photo[..., 0], 255))])
     yield _lossy("alpha.avif", save(cut_out, "AVIF", subsampling="4:4:4", quality=100), levels=4)
+    half_clear = np.dstack([photo, np.full_like(photo[..., 0], 128)])  # where Chromium's reading of alpha is right
+    multiplied = save(half_clear, "AVIF", subsampling="4:4:4", quality=100, alpha_premultiplied=True)
+    yield Case("premultiplied.avif", multiplied, over_white(photo, half_clear[..., 3]), levels=4)
     yield _lossy("grey.avif", save(photo[..., 0], "AVIF"), levels=4)
     yield _lossy("profile.avif", save(photo, "AVIF", icc_profile=_swapped_profile()), levels=4)
     yield Case("cropped.avif", cropped_avif(photo, 30, 16), photo[:16, :30], levels=4)
@@ -363,6 +380,12 @@ def _refusals():
         "photo.jxl": ("JPEG XL", b"\xff\x0a" + bytes(30)),
         "camera.dng": ("CAMERA RAW", tiff(noise, 8, 2, {254: 1, 50706: 1})),
         "lab.tif": ("LAB TIFF", tiff(noise, 8, 8)),
+        "ycbcr.tif": ("YCBCR TIFF", tiff(noise, 8, 6)),
+        "4444.bmp": ("BMP WITH UNUSUAL COLOUR MASKS", bmp([bytes(2)], 1, 16, masks=(0xF00, 0xF0, 0xF), compression=3)),
+        "1555.bmp": (
+            "BMP WITH UNUSUAL COLOUR MASKS",
+            bmp([bytes(2)], 1, 16, header=124, masks=(0x7C00, 0x3E0, 0x1F, 0x8000), compression=3),
+        ),
         "depth-map.tif": ("32-BIT OR SIGNED TIFF", save(noise[..., 0].astype(np.float32), "TIFF")),
     }
     for name, (format, data) in others.items():

@@ -83,6 +83,7 @@ class Container(TypedDict):
     edits: list[tuple[int, int, bytes]]  # rising byte ranges that a decoder must not see, and what goes in their place
     frame: NotRequired[Box]  # where a GIF's first frame lies on its canvas, or what an AVIF or a HEIC is cropped to
     spare_channel: NotRequired[bool]  # whether a TIFF's extra channel is not alpha, but a saved selection or the like
+    premultiplied: NotRequired[bool]  # whether an AVIF's or a HEIC's colours are stored multiplied by alpha
 
 
 class Decoded(TypedDict):

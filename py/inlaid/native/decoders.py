@@ -121,10 +121,20 @@ def _gif(data: bytes, file: Container) -> Decoded:
 
 
 def _tiff(data: bytes, file: Container) -> Decoded:
-    image: Any = _open(data, file)
+    try:
+        image: Any = _open(data, file)
+    except SyntaxError as error:
+        if "pixel mode" in str(error):
+            raise HostFailure("unsupported", "THIS KIND OF TIFF") from error
+        raise
+    bits = image.tag_v2.get(258, (1,))[0]
+    if bits == 16 and image.tag_v2.get(284) == 2 and not (image.use_load_libtiff or image.mode.startswith("I")):
+        # Pillow takes each uncompressed plane for 8-bit.
+        depth = ";16B" if data.startswith(b"MM") else ";16L"
+        image.tile = [tile._replace(args=(tile.args[0] + depth, *tile.args[1:])) for tile in image.tile]
     # Pillow would turn the picture as it loads, into a second copy. It already reports the turned size.
     image.getexif, image._size = Image.Exif, (file["width"], file["height"])
-    pixels = load_pixels(image, image.tag_v2.get(258, (1,))[0])
+    pixels = load_pixels(image, bits)
     if image.mode.startswith("I;16") and image.tag_v2.get(262) == 0:
         pixels = ~pixels  # white is zero, which Pillow allows for only up to 8 bits
     return as_decoded(pixels, image.has_transparency_data)

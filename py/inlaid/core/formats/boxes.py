@@ -50,6 +50,16 @@ async def primary_picture(file: Reader) -> tuple[Box | None, bool]:
     return shown, sideways
 
 
+async def is_premultiplied(file: Reader) -> bool:
+    """Whether an item's reference says that its colours have been multiplied by its alpha."""
+    start, end = 0, file.size
+    for kind in (b"meta", b"iref", b"prem"):
+        if not (found := [box for box in await _boxes(file, start, end) if box.kind == kind]):
+            return False
+        start, end = found[0].start + 4, found[0].end  # after its version
+    return True
+
+
 async def _primary_properties(file: Reader) -> list[Span]:
     async def child(parent: Span, kind: bytes, skip: int = 0) -> Span:
         for box in await _boxes(file, parent.start + skip, parent.end):

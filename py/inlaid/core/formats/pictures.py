@@ -164,10 +164,18 @@ async def _bmp(file: Reader, found: Container) -> bool:
     if compression == 0 and bits == 32 and header >= 56:
         # The colour masks mean nothing in this kind of file, but some decoders apply them.
         _edit(found, 54, 70, struct.pack("<4I", 0xFF0000, 0xFF00, 0xFF, 0))
+    if compression == 3 and not _has_plain_masks(bits, await file.fields("<4I" if header >= 56 else "<3I", 54)):
+        raise HostFailure("unsupported", "BMP WITH UNUSUAL COLOUR MASKS")  # each decoder reads these its own way
     if compression in (0, 3):
         # Some writers leave out the last row's padding.
         length = (width * bits + 31) // 32 * 4 * (abs(height) - 1) + (width * bits + 7) // 8
     return bool(start + length <= file.size)
+
+
+def _has_plain_masks(bits: int, masks: tuple[int, ...]) -> bool:
+    if bits == 16:
+        return masks[:3] in ((0x7C00, 0x3E0, 0x1F), (0xF800, 0x7E0, 0x1F)) and not any(masks[3:])
+    return set(masks) <= {0, 0xFF, 0xFF00, 0xFF0000, 0xFF000000}
 
 
 async def _tiff(file: Reader, found: Container) -> bool:
@@ -186,6 +194,8 @@ async def _tiff(file: Reader, found: Container) -> bool:
         raise HostFailure("unsupported", "32-BIT OR SIGNED TIFF")
     if await tag(262) in ((8,), (9,), (10,)):
         raise HostFailure("unsupported", "LAB TIFF")
+    if await tag(262) == (6,) and await tag(259) not in ((6,), (7,)):  # libvips converts it only inside JPEG
+        raise HostFailure("unsupported", "YCBCR TIFF")
     found["width"], found["height"] = (*await tag(256), 0)[0], (*await tag(257), 0)[0]
     found["orientation"], found["spare_channel"] = await tiff.orientation(file), (await tag(338))[:1] == (0,)
     strips = zip(await tag(273, 324), await tag(279, 325), strict=False)
@@ -205,7 +215,7 @@ async def _heif(file: Reader, found: Container) -> bool:
             raise
         return False
     if shown:
-        found["frame"] = shown
+        found["frame"], found["premultiplied"] = shown, await boxes.is_premultiplied(file)
         found["width"], found["height"] = (shown[3], shown[2]) if sideways else shown[2:]
     return whole
 
