@@ -1,5 +1,6 @@
 /** The media of one call, on their way to the worker. */
 
+import { isA } from "./portable";
 import type { Call } from "./protocol";
 import { isTensor } from "./tensor";
 
@@ -18,7 +19,7 @@ export class Outgoing {
   readonly add = (media: unknown): unknown => {
     const data = isTensor(media) ? media.data : media;
     if (ArrayBuffer.isView(data)) this.transfer.push(data.buffer as ArrayBuffer);
-    if (!(media instanceof Blob)) return media;
+    if (!isA<Blob>(media, "Blob", "File")) return media;
     const [standIn, serial] = [new Blob(), known.get(media) ?? ++count];
     known.set(media, serial);
     this.#lent.set(serial, media);

@@ -8,10 +8,9 @@ import type { RawPixels } from "./types";
 const DEEPEST = 64;
 const DRAWABLE = ["HTMLImageElement", "HTMLCanvasElement", "HTMLVideoElement", "OffscreenCanvas", "VideoFrame"];
 
-/** By name, because Node has none of the browser's classes. */
-export function isA<T>(value: unknown, name: string): value is T {
-  const kind = (globalThis as Record<string, unknown>)[name];
-  return typeof kind === "function" && value instanceof kind;
+/** By name, because Node has none of the browser's classes, and a frame or a test runner has copies of its own. */
+export function isA<T>(value: unknown, ...names: string[]): value is T {
+  return names.includes(Object.prototype.toString.call(value).slice("[object ".length, -1));
 }
 
 /**
@@ -50,14 +49,14 @@ export async function portable<T>(value: T, place = (media: unknown) => media): 
 }
 
 function isOpaque(value: unknown): boolean {
-  return typeof value === "object" && !/^\[object (Object|Array|Null)\]$/.test(Object.prototype.toString.call(value));
+  return typeof value === "object" && !isA(value, "Object", "Array", "Null");
 }
 
 function asMedia(value: object): Promise<unknown> | undefined {
   const ready = (media: unknown) => Promise.resolve(media);
-  if (value instanceof URL) return ready(value.href);
-  if (value instanceof Blob || isA<ImageBitmap>(value, "ImageBitmap")) return ready(value);
-  if (value instanceof ArrayBuffer) return unreadable(async () => new Uint8Array(value.slice(0)));
+  if (isA<URL>(value, "URL")) return ready(value.href);
+  if (isA<Blob | ImageBitmap>(value, "Blob", "File", "ImageBitmap")) return ready(value);
+  if (isA<ArrayBuffer>(value, "ArrayBuffer")) return unreadable(async () => new Uint8Array(value.slice(0)));
   if (ArrayBuffer.isView(value)) return unreadable(async () => copyOf(value));
   if (isTensor(value)) return tensorOf(value.type, value.dims, value.data);
   const { data, width, height, channels } = value as RawPixels;
@@ -65,13 +64,13 @@ function asMedia(value: object): Promise<unknown> | undefined {
     const dims = [height, width, isA<ImageData>(value, "ImageData") ? 4 : channels];
     return tensorOf("uint8", dims, data.byteLength ? bytesOf(data) : data);
   }
-  if (value instanceof Response) return unreadable(() => value.clone().blob());
+  if (isA<Response>(value, "Response")) return unreadable(() => value.clone().blob());
   if ("readFile" in value && "createReadStream" in value) {
     // From the start, wherever the handle stands: a conversation is sent again on every turn.
     const handle = value as { createReadStream(options: object): BodyInit };
     return unreadable(() => new Response(handle.createReadStream({ start: 0, autoClose: false })).blob());
   }
-  if (!DRAWABLE.some((name) => isA<ImageBitmap>(value, name))) return undefined;
+  if (!isA<ImageBitmap>(value, ...DRAWABLE)) return undefined;
   return unreadable(async () => {
     if (isA<HTMLImageElement>(value, "HTMLImageElement")) await value.decode();
     return createImageBitmap(value as ImageBitmapSource, { colorSpaceConversion: "none", premultiplyAlpha: "none" });
@@ -88,7 +87,7 @@ async function unreadable(read: () => Promise<unknown>): Promise<unknown> {
 
 /** Node's `Buffer` has a `slice` of its own, which does not copy. */
 function copyOf(view: ArrayBufferView): ArrayBufferView {
-  return Uint8Array.prototype.slice.call(view instanceof DataView ? bytesOf(view) : view);
+  return Uint8Array.prototype.slice.call(isA<DataView>(view, "DataView") ? bytesOf(view) : view);
 }
 
 function tensorOf(type: DataType, dims: readonly number[], data: ArrayBufferView & ArrayLike<unknown>) {

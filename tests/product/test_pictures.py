@@ -150,6 +150,7 @@ def test_a_caller_may_refill_its_buffer_as_soon_as_a_call_is_made(javascript, ti
     assert (after, length) == (before, len(data))
 
 
+FRAME = "(document.body.appendChild(document.createElement('iframe')).contentWindow)"
 CANVAS = """createImageBitmap(new Blob([bytes])).then((bitmap) => {
     const canvas = Object.assign(%s, { width: bitmap.width, height: bitmap.height });
     canvas.getContext("2d").drawImage(bitmap, 0, 0);
@@ -163,6 +164,8 @@ CANVAS = """createImageBitmap(new Blob([bytes])).then((bitmap) => {
     [
         "createImageBitmap(new Blob([bytes]))",
         "URL.createObjectURL(new Blob([bytes]))",
+        f"new {FRAME}.File([bytes], 'a.png')",
+        f"new {FRAME}.Uint8Array(bytes).buffer",
         "Object.assign(new Image(), { src: URL.createObjectURL(new Blob([bytes])) })",
         CANVAS % ("document.createElement('canvas')", "canvas"),
         CANVAS % ("new OffscreenCanvas(1, 1)", "canvas"),
