@@ -2,7 +2,9 @@
 
 import random
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from multiprocessing import get_context
 from time import perf_counter
 
 import psutil
@@ -16,7 +18,7 @@ from support.checkpoints import tiny_smolvlm
 from support.conversations import assistant, image, png, user
 from support.paths import ROOT
 
-WARM_UP, CALLS = 600, 2000
+WARM_UP, CALLS = 1800, 2000
 PICTURES = [png(*random.Random(seed).choices(range(1, 301), k=2), seed) for seed in range(300)]
 # Pictures are sent once, and results stay behind: the browser's debugger keeps every byte that passes through it.
 CALL = """async (model, method, messages, options) => {
@@ -83,29 +85,28 @@ def _mixed_call(runtime, model, draw):
             )
 
 
+def _long_run(name, folder, seed):
+    with _started(name) as (runtime, processes):
+        model, draw, samples = runtime.model(folder, cache_bytes=4 << 20), random.Random(seed), []
+        if name != "Python":
+            runtime.run("(given) => { globalThis.pictures = given; }", PICTURES)
+        for number in range(WARM_UP + CALLS):
+            _mixed_call(runtime, model, draw)
+            if number % 20 == 0:
+                inside = {} if name == "Python" else model.processor.memory()
+                samples.append({"process": _resident(processes), **inside})
+    ends = {"warm": WARM_UP, "middle": WARM_UP + CALLS // 2, "end": WARM_UP + CALLS}
+    windows = {when: samples[end // 20 - 10 : end // 20] for when, end in ends.items()}
+    return {when: {key: min(sample[key] for sample in own) for key in own[0]} for when, own in windows.items()}
+
+
 def long_runs(run):
     """A tiny model with 4 MB caches, which fill during the warm-up. Each figure is the least over 200 calls."""
     results = {}
     folder = export(tiny_smolvlm(run.home / "tiny"), run.home / "tiny-onnx", progress=False)
     for name in run.runtimes:
-        with _started(name) as (runtime, processes):
-            model, draw, samples = runtime.model(folder, cache_bytes=4 << 20), random.Random(run.seed), []
-            if name != "Python":
-                runtime.run("(given) => { globalThis.pictures = given; }", PICTURES)
-            for number in range(WARM_UP + CALLS):
-                _mixed_call(runtime, model, draw)
-                if number % 20 == 0:
-                    inside = {} if name == "Python" else model.processor.memory()
-                    samples.append({"process": _resident(processes), **inside})
-            windows = {
-                "warm": samples[WARM_UP // 20 - 10 :][:10],
-                "middle": samples[(WARM_UP + CALLS // 2) // 20 - 10 :][:10],
-                "end": samples[-10:],
-            }
-            figures = {
-                when: {key: min(sample[key] for sample in own) for key in own[0]} for when, own in windows.items()
-            }
-            results[name] = run.show(f"long run, {name}", figures)
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # this one holds what other sections left
+            results[name] = run.show(f"long run, {name}", fresh.submit(_long_run, name, folder, run.seed).result())
     return results
 
 
