@@ -60,7 +60,7 @@ def test_a_disconnect_stops_the_work(served, stream, after):
         assert brake.calls[0].checks == after + 1
 
 
-def test_a_stream_that_its_host_cancels_counts_as_a_disconnect(served):
+def test_a_stream_that_its_host_cancels_counts_as_a_disconnect(served, background):
     brake = Brake(served, WRITING)
     app = create_app(brake, Settings(name="tiny"))
 
@@ -73,7 +73,7 @@ def test_a_stream_that_its_host_cancels_counts_as_a_disconnect(served):
             brake.released.set()
             await app.state.work.close()
 
-    asyncio.run(cancel_midway())
+    background(asyncio.run, cancel_midway()).result()  # Playwright may have a loop running on this thread
     assert app.state.metrics.registry.get_sample_value("inlaid_requests_total", {"route": CHAT, "status": "499"}) == 1
 
 
