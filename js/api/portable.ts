@@ -62,7 +62,7 @@ function asMedia(value: object): Promise<unknown> | undefined {
   const { data, width, height, channels } = value as RawPixels;
   if (ArrayBuffer.isView(data) && width !== undefined) {
     const dims = [height, width, isA<ImageData>(value, "ImageData") ? 4 : channels];
-    return tensorOf("uint8", dims, data.byteLength ? bytesOf(data) : data);
+    return tensorOf("uint8", dims, data.byteLength ? bytesOf(data) : data); // a detached buffer cannot be viewed
   }
   if (isA<Response>(value, "Response")) return unreadable(() => value.clone().blob());
   if ("readFile" in value && "createReadStream" in value) {

@@ -25,14 +25,16 @@ export async function toRgb(sample: VideoSample, colour: VideoColorSpaceInit, si
   };
   const isPacked = /RGB|BGR/.test(format);
   const isRgb = isPacked || colour.matrix === "rgb";
-  const [halfX, halfY] = [Number(!format.includes("444")), Number(/420|NV12/.test(format))];
-  const [a, b, c] = isPacked
-    ? [component(0, format.indexOf("R"), 4), component(0, 1, 4), component(0, format.indexOf("B"), 4)]
-    : format === "NV12"
-      ? [component(0, 0, 1), component(1, 0, 2, 1, 1), component(1, 1, 2, 1, 1)]
-      : isRgb
-        ? [component(2, 0, 1), component(0, 0, 1), component(1, 0, 1)] // stored as green, blue, red
-        : [component(0, 0, 1), component(1, 0, 1, halfX, halfY), component(2, 0, 1, halfX, halfY)];
+  /** Red, green and blue, or else luma and the two chromas. */
+  const components = () => {
+    if (isPacked)
+      return [component(0, format.indexOf("R"), 4), component(0, 1, 4), component(0, format.indexOf("B"), 4)] as const;
+    if (format === "NV12") return [component(0, 0, 1), component(1, 0, 2, 1, 1), component(1, 1, 2, 1, 1)] as const;
+    if (isRgb) return [component(2, 0, 1), component(0, 0, 1), component(1, 0, 1)] as const; // stored as G, B, R
+    const [halfX, halfY] = [Number(!format.includes("444")), Number(format.includes("420"))];
+    return [component(0, 0, 1), component(1, 0, 1, halfX, halfY), component(2, 0, 1, halfX, halfY)] as const;
+  };
+  const [a, b, c] = components();
 
   const [red, blue] = MATRICES[colour.matrix ?? ""] ?? BT601;
   const [black, lumaSpan, chromaSpan] =

@@ -188,9 +188,11 @@ huggingface_hub.file_download.time.sleep = lambda seconds: None  # between its r
 for line in sys.stdin:
     name, options = json.loads(line)
     try:
-        pickled = pickle.dumps(inlaid.Model.from_pretrained(name, **options).processor)
+        processor = inlaid.Model.from_pretrained(name, **options).processor
+        messages, pickled = [{"role": "user", "content": "x"}], pickle.dumps(processor)
         assert b"secret" not in pickled  # the token
-        print(pickle.loads(pickled).count([{"role": "user", "content": "x"}]))
+        assert pickle.loads(pickled).count(messages) == processor.count(messages)
+        print(processor.count(messages))
     except inlaid.InlaidError as error:
         print(json.dumps([error.code, error.message]))
     sys.stdout.flush()
