@@ -2,7 +2,7 @@
 
 They are generated ahead of time because `onnx` does not run in Pyodide. Every shape is dynamic; the core supplies
 indices and weights. A pixel graph reads `lines`, a stack of byte rows, and scans it in strips that fit the CPU's
-cache. `inlaid.core.raster` says what the indices mean.
+cache. `inlaid.core.pixels.raster` says what the indices mean.
 """
 
 import sys

@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from inlaid.core.errors import InlaidError, InputError
+from inlaid.errors import InlaidError, InputError
 
 if TYPE_CHECKING:
-    from inlaid.core.inputs import Inputs
-    from inlaid.core.model import Reply
+    from inlaid.core.generation.model import Reply
+    from inlaid.core.outputs.inputs import Inputs
     from inlaid.native.api import Encoder, Model, Processor, Stream
 
 __all__ = ["Encoder", "InlaidError", "InputError", "Inputs", "Model", "Processor", "Reply", "Stream"]
 
-_HOMES = {"Inputs": "core.inputs", "Reply": "core.model"}
+_HOMES = {"Inputs": "core.outputs.inputs", "Reply": "core.generation.model"}
 
 
 def __getattr__(name: str) -> Any:

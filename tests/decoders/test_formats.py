@@ -2,9 +2,9 @@
 
 import pytest
 
-from inlaid.core.formats.pictures import inspect
-from inlaid.core.formats.reading import Reader
 from inlaid.core.host import HostFailure
+from inlaid.core.media.formats.pictures import inspect
+from inlaid.core.media.formats.reading import Reader
 from support.conversations import noise
 from support.decoding import decode, probe, run
 from support.picture_files import chunk, exif, save

@@ -12,8 +12,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.folder import FORMAT
+from inlaid.errors import InlaidError, InputError
 from inlaid.export import export
 from inlaid.export.checkpoint import Weights
 from support.checkpoints import tiny_llava

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.export import can_export, export
 from inlaid.export.settings import read_network
 from support.checkpoints import tiny_llava

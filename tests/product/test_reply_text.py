@@ -6,8 +6,8 @@ import pytest
 
 from inlaid import Processor
 from inlaid.core.cache import Cache, Shelf
-from inlaid.core.reply_text import ReplyText
-from inlaid.native.stepping import finish
+from inlaid.core.generation.detokenizer import ReplyText
+from inlaid.native.sync import finish
 from support import vocabularies
 from support.conversations import variant
 from support.strings import awkward

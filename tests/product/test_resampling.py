@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from inlaid.core.resample import kernel
+from inlaid.core.pixels.resample import kernel
 from support import reference
 from support.conversations import image, noise
 from support.paths import ROOT

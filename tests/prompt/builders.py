@@ -2,7 +2,7 @@
 
 import re
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.prompt import PromptIndexTargets, PromptInsertion, PromptReplacement
 
 START, END, prefix = PromptIndexTargets.start(), PromptIndexTargets.end(), PromptIndexTargets.prefix

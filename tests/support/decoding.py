@@ -1,8 +1,8 @@
 """The core's reading of a file and CPython's decoders, joined as a call joins them. Failures stay `HostFailure`s."""
 
-from inlaid.core.formats.clips import frame_rate
-from inlaid.core.formats.pictures import upright
-from inlaid.core.sources import Opened
+from inlaid.core.media.formats.clips import frame_rate
+from inlaid.core.media.formats.pictures import upright
+from inlaid.core.media.sources import Opened
 from inlaid.native import sources, video
 from inlaid.native.host import NativeHost
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import inlaid
-from inlaid.core.inputs import Inputs
+from inlaid.core.outputs.inputs import Inputs
 from inlaid.prompt import PlaceholderRange
 from support.paths import ROOT
 from support.site import ISOLATED, Site

@@ -8,7 +8,7 @@ import pytest
 import tiktoken
 from tokenizers import AddedToken
 
-from inlaid.core.pipelines import overrides
+from inlaid.core.text.tokenizer_overrides import overrides
 from support import vocabularies
 from support.paths import ROOT
 from support.strings import awkward

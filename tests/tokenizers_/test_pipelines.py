@@ -6,7 +6,7 @@ import pytest
 import tokenizers
 from transformers import AutoTokenizer
 
-from inlaid.core.pipelines import overrides
+from inlaid.core.text.tokenizer_overrides import overrides
 from inlaid.native.tokenizer import Tokenizer
 from support import vocabularies
 from support.strings import awkward

@@ -10,9 +10,9 @@ from collections.abc import Coroutine
 from typing import Any
 
 from inlaid.bridge import calls, wire
-from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.host import HostFailure
-from inlaid.core.watch import cancelled
+from inlaid.core.progress import cancelled
+from inlaid.errors import InlaidError, InputError
 
 _running: dict[int, tuple[Coroutine[Any, Any, Any], list[Any]]] = {}
 

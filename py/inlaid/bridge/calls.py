@@ -9,14 +9,14 @@ from types import ModuleType
 from typing import Any, cast
 
 from inlaid.bridge import wire
-from inlaid.core.errors import InlaidError
 from inlaid.core.folder import Folder
 from inlaid.core.host import Host, Part
-from inlaid.core.inputs import Inputs, merge
 from inlaid.core.options import Chat, Limits, Loading, Request, Running, Sampling
+from inlaid.core.outputs.inputs import Inputs, merge
 from inlaid.core.processor import Processor
-from inlaid.core.settings import refuse_unknown
-from inlaid.core.watch import Watch
+from inlaid.core.progress import Watch
+from inlaid.core.validation import refuse_unknown
+from inlaid.errors import InlaidError
 from inlaid.prompt import PlaceholderRange
 
 Emit = Callable[[Any], None]
@@ -70,11 +70,11 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
         case "decode":
             return await processor.decode(arguments[0], bool(options.get("skip_special_tokens")))
         case "inspect":
-            from inlaid.core.inspection import inspect
+            from inlaid.core.outputs.inspection import inspect
 
             return await inspect(processor, arguments[0], options, watch)
         case "dummyInputs":
-            from inlaid.core.dummy import dummy_inputs
+            from inlaid.core.outputs.dummy import dummy_inputs
 
             return _plain(await dummy_inputs(processor, arguments[0], options, watch))
         case "cacheSize":
@@ -98,8 +98,8 @@ async def _load(
     if kind == "Processor":
         return processor, {}
 
-    from inlaid.core.encoder import Encoder
-    from inlaid.core.model import Model
+    from inlaid.core.generation.encoder import Encoder
+    from inlaid.core.generation.model import Model
 
     loaded = await (Model if kind == "Model" else Encoder).load(processor, Running().updated(options))
     return loaded, {"device": loaded.device, "dtypes": loaded.dtypes, "deviceNotes": loaded.passed_over}

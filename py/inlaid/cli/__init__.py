@@ -132,7 +132,7 @@ def _export(arguments: argparse.Namespace) -> None:
     from inlaid.export import export
     from inlaid.native.api import open_folder
     from inlaid.native.checkpoints import fetch_checkpoint
-    from inlaid.native.stepping import finish
+    from inlaid.native.sync import finish
 
     folder = open_folder(arguments.model, arguments.revision, offline=arguments.offline)
     print(export(finish(fetch_checkpoint(folder)), arguments.out, dtypes=arguments.dtype))

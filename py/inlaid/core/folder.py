@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, Self
 
-from inlaid.core.errors import InlaidError
 from inlaid.core.host import File, Host, HostFailure, Ref
+from inlaid.errors import InlaidError
 
 FORMAT = 1  # the newest layout of exported folders that this release reads
 MANIFEST = "inlaid.json"

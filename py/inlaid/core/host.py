@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, Protocol, TypeAlias, T
 
 from numpy import ndarray
 
-from inlaid.core.errors import InlaidError
+from inlaid.errors import InlaidError
 
 Array: TypeAlias = ndarray[Any, Any]
 Ref: TypeAlias = Any
@@ -73,7 +73,7 @@ class Header(TypedDict):
 
 
 class Container(TypedDict):
-    """What a picture file's structure says, as `inlaid.core.formats` reads it."""
+    """What a picture file's structure says, as `inlaid.core.media.formats` reads it."""
 
     format: str
     complete: bool

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from inlaid.core.errors import InputError
-from inlaid.core.settings import Count, Fraction, Positive, Settings, Whole
+from inlaid.core.validation import Count, Fraction, Positive, Settings, Whole
+from inlaid.errors import InputError
 
 
 class Limits(Settings):

@@ -7,26 +7,26 @@ from typing import Any, Self
 import numpy as np
 
 from inlaid import families
-from inlaid.core import collate
+from inlaid.core.builtin_graphs import SmallGraphs
 from inlaid.core.cache import Cache
-from inlaid.core.call import Call
-from inlaid.core.chat import Conversation
-from inlaid.core.collate import Prepared
-from inlaid.core.drawing import Drawing
-from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.folder import Folder
-from inlaid.core.inputs import Inputs
-from inlaid.core.items import Item, Planner
-from inlaid.core.layout import Layout, Prompt
-from inlaid.core.lexicon import Lexicon
-from inlaid.core.messages import read_conversation
+from inlaid.core.media.items import Item, Planner
 from inlaid.core.options import Limits, Loading
-from inlaid.core.parts import Source
-from inlaid.core.raw import read_raw
-from inlaid.core.settings import conform, refuse_unknown, show
-from inlaid.core.small_graphs import SmallGraphs
-from inlaid.core.template import Template
-from inlaid.core.watch import Watch
+from inlaid.core.outputs import collate
+from inlaid.core.outputs.collate import Prepared
+from inlaid.core.outputs.inputs import Inputs
+from inlaid.core.pixels.pipeline import Drawing
+from inlaid.core.progress import Watch
+from inlaid.core.request.call import Call
+from inlaid.core.request.messages import read_conversation
+from inlaid.core.request.parts import Source
+from inlaid.core.request.raw_prompt import read_raw
+from inlaid.core.text.chat import Conversation
+from inlaid.core.text.layout import Layout, Prompt
+from inlaid.core.text.template import Template
+from inlaid.core.text.tokenizer import Lexicon
+from inlaid.core.validation import conform, refuse_unknown, show
+from inlaid.errors import InlaidError, InputError
 from inlaid.prompt.identifiers import digest
 
 Options = Mapping[str, Any]

@@ -7,8 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from inlaid.core.errors import InputError
-from inlaid.core.weights import graph_path
+from inlaid.core.generation.loading import graph_path
+from inlaid.errors import InputError
 from inlaid.export.checkpoint import Weights, read_json, refuse_lfs_pointer
 from inlaid.export.folder import building, write_json
 from inlaid.export.graph import Graph

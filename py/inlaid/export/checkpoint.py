@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from inlaid.core.errors import InputError
 from inlaid.core.folder import LFS_POINTER
+from inlaid.errors import InputError
 
 Floats = NDArray[np.float32]
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from inlaid.core.errors import InlaidError, InputError
 from inlaid.core.folder import FORMAT, MANIFEST
+from inlaid.errors import InlaidError, InputError
 from inlaid.export.checkpoint import read_json
 
 

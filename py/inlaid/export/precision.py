@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.export.checkpoint import Floats
 from inlaid.export.graph import Graph
 

@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TypeVar
 
-from inlaid.core.batch import Batch, Output, Pixels, Placed, Present, units
-from inlaid.core.errors import InputError
-from inlaid.core.family import Family, Filter
+from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
+from inlaid.core.family.family import Family, Filter
+from inlaid.core.family.plan import Media, Picture, Plan, Sheet
 from inlaid.core.folder import Folder
 from inlaid.core.host import Tiktoken
-from inlaid.core.plan import Media, Picture, Plan, Sheet
-from inlaid.core.settings import Count, Positive, Side, Whole
+from inlaid.core.validation import Count, Positive, Side, Whole
+from inlaid.errors import InputError
 
 __all__ = [
     "Batch",

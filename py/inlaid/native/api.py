@@ -6,20 +6,21 @@ from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar, Self, TypeVar
 
-from inlaid.core import encoder, model, processor
-from inlaid.core.dummy import dummy_inputs
-from inlaid.core.errors import InlaidError, InputError
+from inlaid.core import processor
 from inlaid.core.folder import Folder
+from inlaid.core.generation import encoder, model
 from inlaid.core.host import Array, HostFailure
-from inlaid.core.inputs import Inputs
-from inlaid.core.inspection import inspect
 from inlaid.core.options import Loading, Running
-from inlaid.core.settings import refuse_unknown
-from inlaid.core.watch import Watch
+from inlaid.core.outputs.dummy import dummy_inputs
+from inlaid.core.outputs.inputs import Inputs
+from inlaid.core.outputs.inspection import inspect
+from inlaid.core.progress import Watch
+from inlaid.core.validation import refuse_unknown
+from inlaid.errors import InlaidError, InputError
 from inlaid.native.checkpoints import exported
 from inlaid.native.folders import open_store
 from inlaid.native.host import NativeHost
-from inlaid.native.stepping import finish
+from inlaid.native.sync import finish
 
 Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _T = TypeVar("_T")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from inlaid.core import weights
 from inlaid.core.folder import FORMAT, MANIFEST, Folder
+from inlaid.core.generation import loading
 from inlaid.core.options import Running
 from inlaid.native.folders import Directory
 
@@ -27,12 +27,12 @@ async def fetch_checkpoint(folder: Folder) -> Path:
 
 async def exported(folder: Folder, running: Running, graph_names: Sequence[str]) -> Path | None:
     """The export of `folder` that suits the device, or None if `folder` is to be run as it is."""
-    published = [weights.graph_path(graph_names[-1], dtype) for dtype in weights.SUFFIXES]
+    published = [loading.graph_path(graph_names[-1], dtype) for dtype in loading.SUFFIXES]
     if folder.manifest:
         return None
-    devices, _ = await weights.usable_devices(folder.host, running.device)
+    devices, _ = await loading.usable_devices(folder.host, running.device)
     asked = set(map(running.dtype_of, graph_names))
-    best = {weights.preferences(device, own_export=True)[0] for device in devices} if "auto" in asked else set()
+    best = {loading.preferences(device, own_export=True)[0] for device in devices} if "auto" in asked else set()
     dtypes = sorted(asked - {"auto"} | best)
     out = _home() / sha256(repr((FORMAT, folder.ref.version(), dtypes)).encode()).hexdigest()[:24]
     if (out / MANIFEST).is_file():

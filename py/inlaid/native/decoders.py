@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
-from inlaid.core.formats.tiff import exif_orientation
 from inlaid.core.host import Array, Container, Decoded, HostFailure
+from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels, load_pixels
-from inlaid.native.stepping import finish
+from inlaid.native.sync import finish
 
 _AVIF_CROP = 4  # how many times the pixels that it shows an AVIF may hold
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}

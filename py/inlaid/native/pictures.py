@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from inlaid.core.formats.pictures import upright
-from inlaid.core.formats.tiff import exif_orientation
 from inlaid.core.host import Container, Decoded, Header, HostFailure
+from inlaid.core.media.formats.pictures import upright
+from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.decoders import DECODERS
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels
-from inlaid.native.stepping import finish
+from inlaid.native.sync import finish
 
 # A lazily opened image has one file position, however many threads hold it.
 _CALLERS_FILE = threading.Lock()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypeVar
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.prompt.placeholders import describe
 from inlaid.prompt.problem import Edit, Problem
 from inlaid.prompt.ranges import PlaceholderFeaturesInfo

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.prompt.sequences import PromptSeq
 
 _DIGEST = re.compile("[0-9a-f]{64}")

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.prompt.ranges import PlaceholderFeaturesInfo
 from inlaid.prompt.search import PatternSet, Symbols, find
 from inlaid.prompt.sequences import TokenizerLike, as_ids

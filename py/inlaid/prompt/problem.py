@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 from inlaid.prompt.search import Symbols, find_all
 from inlaid.prompt.sequences import PromptSeq, TokenizerLike, as_ids, as_text
 from inlaid.prompt.targets import PromptIndex

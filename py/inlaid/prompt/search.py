@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 
 # A str or a tuple of ids: both can be sliced, hashed and ordered.
 Symbols: TypeAlias = Sequence[Any]

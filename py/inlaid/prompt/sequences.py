@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Protocol, TypeAlias
 
-from inlaid.core.errors import InputError
+from inlaid.errors import InputError
 
 PromptSeq: TypeAlias = str | list[int]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from inlaid.core.settings import show
+from inlaid.core.validation import show
 from inlaid.native.api import Model
 from inlaid.server.access import cache_scope
 from inlaid.server.errors import Refusal

@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from inlaid.core.errors import InputError
-from inlaid.core.model import Reply
+from inlaid.core.generation.model import Reply
+from inlaid.errors import InputError
 from inlaid.server.caller import Caller, Calling, check_name
 from inlaid.server.errors import Json, describe, dump
 from inlaid.server.schemas import ChatRequest, ModelCard, ModelList, PromptOptions, SamplingOptions

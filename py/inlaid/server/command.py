@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from inlaid.core.errors import InlaidError
+from inlaid.errors import InlaidError
 from inlaid.server.settings import LIMITS, Settings
 
 if TYPE_CHECKING:

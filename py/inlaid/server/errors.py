@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from inlaid.core.errors import InlaidError, InputError
-from inlaid.core.settings import show
+from inlaid.core.validation import show
+from inlaid.errors import InlaidError, InputError
 
 CLIENT_GONE = 499  # nginx's status for it. Nobody receives it; it is for the log and the metrics.
 

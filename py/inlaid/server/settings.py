@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from inlaid.core.errors import InputError
-from inlaid.core.settings import Count, Positive, Whole, conform
+from inlaid.core.validation import Count, Positive, Whole, conform
+from inlaid.errors import InputError
 
 # For `Model.from_pretrained(limits=...)`. The library's own defaults suit a caller who trusts its files.
 LIMITS: Mapping[str, Any] = {

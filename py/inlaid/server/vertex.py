@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from inlaid.core.errors import InputError
 from inlaid.core.options import Sampling
+from inlaid.errors import InputError
 from inlaid.server.caller import Calling
 from inlaid.server.schemas import Parameters, PictureOptions, Predictions, PredictRequest, SamplingOptions
 

@@ -1,0 +1,1 @@
+"""What a model family describes, and the plans that it makes."""

@@ -1,0 +1,146 @@
+"""What a model family describes. The core does the rest: matching, count checks, masks, caching and pixels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from inlaid.core.family.batch import Batch, Output
+from inlaid.core.family.plan import Media, Plan
+from inlaid.core.folder import Folder
+from inlaid.core.host import Tiktoken
+from inlaid.core.pixels.packing import Normal
+from inlaid.core.validation import Positive, Settings, show
+from inlaid.errors import InputError
+from inlaid.prompt import PromptIndex
+
+Filter = Literal[1, 2, 3]
+Level = Annotated[float, -1e6, 1e6]
+
+
+class Family(Settings):
+    """Annotated attributes are settings. The folder's config files override them, and a call's options override those.
+
+    A family needs `tags`, `plan` and `tensors`. Everything else has a default.
+    """
+
+    model_types: ClassVar[Sequence[str]] = ()
+    processor_classes: ClassVar[Sequence[str]] = ()  # for folders that have no config.json
+
+    tags: ClassVar[Mapping[str, str]] = {}  # for each modality, what stands for one item in a raw prompt
+    markers: ClassVar[Sequence[str]] = ()  # other tokens that the family writes, which message text must not spell
+    sentinels: ClassVar[Mapping[str, int]] = {}  # markers with ids of their own. Text after one starts afresh
+    words: ClassVar[Sequence[str]] = ()  # ordinary tokens that are matched whole, though the tokenizer would not
+    frame: ClassVar[tuple[str, str] | None] = None  # the tokens around a text prompt, if not the tokenizer's
+    most: ClassVar[Mapping[str, int]] = {}  # items that the model takes in one prompt, where it has a limit
+    template: ClassVar[str | None] = None  # the chat template for folders without one; it sees `settings`
+    roles: ClassVar[Mapping[str, str]] = {}  # the family's own role names, and the usual role that each stands for
+    after_tag: ClassVar[str] = ""  # follows each tag for a template that takes strings in place of parts
+    padding: ClassVar[str | None] = None  # the side that batches are padded on, if not the tokenizer's
+    usual_padding: ClassVar[str] = "right"  # the tokenizer's, where its config does not say
+    runs: ClassVar[bool] = False  # whether `Encoder` and `Model` can run the family's ONNX graphs
+
+    # Settings of the reference that would change the tensors. Unless the family declares one, only this value passes.
+    fixed: ClassVar[Mapping[str, Any]] = {
+        "do_resize": True,
+        "do_center_crop": False,
+        "do_pad": False,
+        "pad_size": None,
+        "data_format": "channels_first",
+    }
+
+    resample: Filter = 3
+    do_convert_rgb: bool = True  # either way a picture is what a person sees
+    do_rescale: bool = True
+    rescale_factor: Positive = 1 / 255
+    do_normalize: bool = True
+    image_mean: tuple[Level, Level, Level] | Level = 0.5
+    image_std: tuple[Positive, Positive, Positive] | Positive = 0.5
+
+    def plan(self, media: Media) -> Plan:
+        raise NotImplementedError
+
+    def tensors(self, batch: Batch) -> Mapping[str, Output]:
+        """The outputs besides `input_ids` and `attention_mask`. None takes one of those two away."""
+        raise NotImplementedError
+
+    def detail_levels(self, media: Media) -> int:
+        """How many coarser plans `plan_at` can make, for a token budget."""
+        return 0
+
+    def plan_at(self, media: Media, level: int) -> Plan:
+        """The plan at a level from 1, the coarsest. Tokens never fall as the level rises."""
+        raise NotImplementedError
+
+    def costliest(self, modality: str) -> Iterable[Media]:
+        """Items among which is the one that takes the most tokens."""
+        for long in (512, 1024, 2048, 4096, 8192):
+            for short in range(long, long // 8, -long // 16):
+                yield Media("image", long, short)
+                yield Media("image", short, long)
+
+    def targets(self, modality: str) -> Sequence[str | PromptIndex]:
+        """Where an item goes. It replaces any of the texts; in a prompt with none, it is inserted at a final index."""
+        return (self.tags[modality],)
+
+    def expand(self, text: str) -> str:
+        """Rewrite the caller's own text, a message's or a raw prompt."""
+        return text
+
+    def wrap(self, prompt: str, chat: bool) -> str:
+        """Rewrite a whole text prompt, after the template if it is a `chat`. With an encoder, this is its prompt."""
+        return prompt
+
+    def decoder_prompt(self, prompt: str | Sequence[int]) -> str | Sequence[int] | None:
+        """For an encoder-decoder model, what the decoder starts from."""
+        return None
+
+    def answers(self, rows: int) -> Sequence[str] | None:
+        """For training, each row's expected reply. It is tokenized by itself, and follows with the end token."""
+        return None
+
+    @property
+    def stop(self) -> Sequence[str]:
+        """Strings that end a reply, besides the model's end tokens."""
+        return ()
+
+    @classmethod
+    def recognises(cls, folder: Folder) -> bool:
+        if folder.model_type:
+            return folder.model_type in cls.model_types
+        return folder.processor_class in cls.processor_classes
+
+    @classmethod
+    def read(cls, folder: Folder) -> Mapping[str, Any]:
+        """The folder's values for the settings."""
+        if not folder.image:
+            raise folder.error("model_file_missing", "it has no preprocessor_config.json")
+        return folder.processor | folder.image
+
+    @classmethod
+    def read_video(cls, folder: Folder) -> Mapping[str, Any]:
+        """The settings that differ for video."""
+        return folder.video
+
+    @classmethod
+    def tiktoken(cls, folder: Folder) -> Tiktoken | None:
+        """How to read a `tiktoken.model`, for a family that has one."""
+        return None
+
+    def updated(self, values: Mapping[str, Any], where: str = "") -> Self:
+        for name, only in self.fixed.items():
+            if values.get(name) is not None and name not in self.names() and values[name] != only:
+                problem = f"{where}{name} is {show(values[name])}, and {type(self).__name__} supports only {show(only)}"
+                raise InputError("invalid_option", problem)
+        return super().updated(values, where)
+
+    @property
+    def normal(self) -> Normal:
+        mean, deviation = (self.image_mean, self.image_std) if self.do_normalize else (0.0, 1.0)
+        return Normal(1 / self.rescale_factor if self.do_rescale else 1.0, _three(mean), _three(deviation))
+
+    @property
+    def mean_colour(self) -> tuple[int, ...]:
+        return tuple(int(255 * mean) for mean in _three(self.image_mean))
+
+
+def _three(value: tuple[float, ...] | float) -> tuple[float, ...]:
+    return value if isinstance(value, tuple) else (value,) * 3

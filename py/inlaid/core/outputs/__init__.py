@@ -1,0 +1,1 @@
+"""What a processor returns: tensors, and views of them."""

@@ -1,0 +1,88 @@
+"""Pads rows into a batch, and fills in the tensors that the family describes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
+from inlaid.core.host import Part, Tensor
+from inlaid.core.media.items import Item
+from inlaid.core.pixels.pipeline import Drawing
+from inlaid.core.progress import Watch
+from inlaid.core.text.layout import Prompt, Row
+from inlaid.prompt import PlaceholderRange
+
+
+class Prepared(NamedTuple):
+    """One prompt with everything settled except its pixels."""
+
+    prompt: Prompt
+    row: Row
+    items: list[Item]
+    dropped: Sequence[int] = ()
+
+
+def pad(prompts: Sequence[Prepared], pad_id: int, left: bool) -> Batch:
+    length = max(len(prompt.row.ids) for prompt in prompts)
+    ids = np.full((len(prompts), length), pad_id, np.int64)
+    mask, answers = np.zeros_like(ids), np.zeros(ids.shape, np.bool_)
+    placed: list[Placed] = []
+    for number, (_, row, items, _) in enumerate(prompts):
+        shift = length - len(row.ids) if left else 0
+        ids[number, shift : shift + len(row.ids)] = row.ids
+        mask[number, shift : shift + len(row.ids)] = 1
+        answers[number, shift + len(row.ids) - row.answer : shift + len(row.ids)] = True
+        for item, span in zip(items, row.spans, strict=True):
+            moved = PlaceholderRange(span.offset + shift, span.length, span.is_embed)
+            plan = item.plan if item.embeds is None else item.plan._replace(sheets=())
+            placed.append(Placed(len(placed), item.source.modality, item.media, plan, number, moved))
+    return Batch(ids, mask, placed, pad_id, answers)
+
+
+async def make_tensors(
+    outputs: Mapping[str, Output], items: Sequence[Item], drawing: Drawing, parts: list[dict[str, Any]], watch: Watch
+) -> dict[str, Tensor]:
+    """Draw the items, and make the tensors that `outputs` describe. `parts` gets each item's share of them."""
+    host, tensors, pending = drawing.host, dict[str, Tensor](), []
+    with watch.stage("tensors"):  # first, so that the host gets their memory ready while it decodes and resizes
+        for name, output in outputs.items():
+            if isinstance(output, np.ndarray):
+                tensors[name] = output
+            elif output and all(output.shape):
+                dtype, ones = (output.dtype, []) if isinstance(output, Pixels) else ("int64", _ones(output))
+                tensors[name], making = await host.output(dtype, output.shape, ones)
+                pending.append(making)
+    await drawing.draw(items, watch)
+    with watch.stage("tensors"):
+        jobs = []
+        for name, output in outputs.items():
+            if isinstance(output, Pixels) and name in tensors:
+                for placed, part in _places(output, tensors[name]):
+                    jobs += await drawing.jobs(items[placed.number], part.tensor, part.start, range(placed.plan.units))
+                    parts[placed.number][name] = part
+        await host.compute(jobs)
+        await host.complete(pending)
+    return tensors
+
+
+def _places(pixels: Pixels, out: Tensor) -> Iterator[tuple[Placed, Part]]:
+    share = math.prod(pixels.shape) // len(pixels.groups)
+    tails = [pixels.shape[axis:] for axis in reversed(range(len(pixels.shape)))]
+    for number, group in enumerate(pixels.groups):
+        start = number * share
+        for placed in group:
+            if sheets := placed.plan.sheets:
+                size = sheets[0].unit_size
+                unit = next((tail for tail in tails if math.prod(tail) == size), (size,))
+                yield placed, Part(out, start, (placed.plan.units, *unit))
+                start += sum(sheet.units * sheet.unit_size for sheet in sheets)
+        assert start <= (number + 1) * share, f"the family's shape {pixels.shape} is too small for its plans"
+
+
+def _ones(mask: Present) -> list[tuple[int, int]]:
+    groups = mask.pixels.groups
+    share = math.prod(mask.shape) // len(groups)
+    unit = share // max(map(units, groups))
+    return [(number * share, number * share + units(group) * unit) for number, group in enumerate(groups)]

@@ -1,0 +1,1 @@
+"""From decoded pictures to normalised tiles and patches."""

@@ -1,0 +1,62 @@
+"""The last pixel step: from a sheet's 8-bit levels to the model's units, normalised, written where they belong."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from inlaid.core.family.plan import Sheet
+from inlaid.core.host import Array, Job, Part, Ref, Tensor
+from inlaid.core.pixels.raster import Raster, shares
+
+STEP = 1 << 16  # values that the graph handles at a time
+
+
+class Normal(NamedTuple):
+    """A value is (level / divisor − mean) / deviation."""
+
+    divisor: float
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @property
+    def folds(self) -> bool:
+        """Whether the deviation is one power of two. Folding that into the others changes no bit, and saves a pass."""
+        return len(set(self.deviation)) == 1 and math.frexp(self.deviation[0])[0] == 0.5
+
+
+def pack(
+    graph: Ref, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, lanes: int, units: range
+) -> list[Job]:
+    """Jobs that write `units` of a sheet into `out`, from element `start` on.
+
+    The graph sees the raster as runs of `unit_width` bytes. Each of its steps gathers runs `shifts + rows[step]`.
+    """
+    frames, height, width, merge = len(sheet.frames), sheet.unit_height, sheet.unit_width, sheet.merge
+    # Axes: block row, row in the block, column in the block, channel, frame, line of the unit.
+    lines = raster.rows.reshape(frames, -1, merge, 1, height, 3).transpose(1, 2, 3, 5, 0, 4)
+    block = (lines * sheet.columns + np.arange(merge, dtype=np.int32).reshape(merge, 1, 1, 1)).reshape(len(lines), -1)
+    shifts = np.arange(0, sheet.columns, merge, dtype=np.int32)[:, None]
+    constants: Array = np.array([normal.mean, normal.deviation], np.float32)[:, :, None]
+
+    if sheet.unit_size < STEP and len(units) == sheet.units:  # patches: a step is a row of blocks
+        rows, channels = block, np.zeros(len(block), np.int32)
+        constants = np.tile(constants.repeat(sheet.unit_size // 3, axis=2).reshape(2, 1, -1), merge * merge)
+    else:  # tiles: a step is some lines of one channel
+        count = max(n for n in range(1, max(1, min(height, STEP // width)) + 1) if height % n == 0)
+        rows = (block[:, None] + shifts).reshape(sheet.units, -1)[units.start : units.stop].reshape(-1, count)
+        channels = np.arange(len(rows), dtype=np.int32) // (frames * height // count) % 3
+        shifts = shifts[:1]
+
+    fold = normal.deviation[0] if normal.folds else 1.0
+    shared = {"shifts": shifts, "divisor": np.array(normal.divisor * fold, np.float32), "means": constants[0] / fold}
+    if not normal.folds:
+        shared["deviations"] = constants[1]
+    shape = (len(shifts), rows.shape[1] * width)
+    jobs = []
+    for a, b in shares(len(rows), 4 * len(units) * sheet.unit_size, lanes):
+        first, stop = int(rows[a:b].min()), int(rows[a:b].max() + shifts[-1, 0]) + 1
+        feeds = shared | {"rows": rows[a:b] - first, "channels": channels[a:b]}
+        target = Part(out, start + a * shape[0] * shape[1], (b - a, *shape))
+        jobs.append(Job(Part(raster.data, first * width, (1, stop - first, width)), graph, feeds, target))
+    return jobs

@@ -1,0 +1,112 @@
+"""Gives planned items their pixels: from the cache, or by decoding each distinct one once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from inlaid.core.builtin_graphs import SmallGraphs
+from inlaid.core.family.plan import Picture
+from inlaid.core.host import Decoded, HostFailure, Job, Tensor
+from inlaid.core.media.items import Item, missing
+from inlaid.core.media.sources import Opened, explain
+from inlaid.core.pixels.packing import pack
+from inlaid.core.pixels.raster import Raster, Rasters
+from inlaid.core.progress import Watch
+from inlaid.errors import InputError
+
+AHEAD_PIXELS = 64_000_000  # the most that may be decoded before its turn
+
+
+class Drawing:
+    def __init__(self, graphs: SmallGraphs) -> None:
+        self.host, self.graphs, self.rasters = graphs.host, graphs, Rasters(graphs)
+
+    async def draw(self, items: Sequence[Item], watch: Watch) -> None:
+        # Every hit is taken first, so that this request's misses cannot push its hits out.
+        wanted: dict[Hashable, list[Item]] = defaultdict(list)
+        for item in items:
+            if item.embeds is None and item.plan.sheets:
+                item.rasters = item.shelf.get("pixels", item.key)
+                item.cached = item.rasters is not None
+                if not item.cached:
+                    wanted[item.key].append(item)
+        if gone := [item for twins in wanted.values() if not any(twin.files for twin in twins) for item in twins]:
+            raise missing(gone)
+
+        leaders = [next(twin for twin in twins if twin.files) for twins in wanted.values()]
+        queue = [(item, item.files[n], n) for item in leaders if not _is_clip(item) for n in item.plan.by_frame]
+        for done, (item, twins) in enumerate(zip(leaders, wanted.values(), strict=True)):
+            watch.report("pixels", done, len(leaders))
+            try:
+                rasters = await self._draw(item, queue, watch)
+            except HostFailure as failure:
+                raise explain(failure, item.source.where) from None
+            size = sum(raster.data.nbytes + raster.rows.nbytes + raster.cells.nbytes for raster in rasters)
+            item.shelf.put("pixels", item.key, value=rasters, size=size)
+            for twin in twins:
+                twin.rasters = rasters
+
+    async def jobs(self, item: Item, out: Tensor, start: int, units: range) -> list[Job]:
+        """Jobs that write some of a drawn item's units into `out`, normalised, from element `start` on."""
+        assert item.rasters is not None
+        normal = item.family.normal
+        graph = await self.graphs.get(f"pack_{'folded_' * normal.folds}{out.dtype}")
+        jobs, first = [], 0
+        for sheet, raster in zip(item.plan.sheets, item.rasters, strict=True):
+            if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
+                jobs += pack(graph, sheet, raster, normal, out, start, self.host.lanes, inside)
+                start += len(inside) * sheet.unit_size
+            first += sheet.units
+        return jobs
+
+    async def _draw(self, item: Item, queue: list[tuple[Item, Opened, int]], watch: Watch) -> list[Raster]:
+        """Frames are decoded in order, and each is let go as soon as its sheets have what they need from it."""
+        needs = item.plan.by_frame
+        drawn: dict[Picture, Raster] = {}
+        sheets: list[Raster] = []
+        stream = None
+        if _is_clip(item):
+            (file,) = item.files
+            stream = await self.host.open_frames(file.ref, await file.clip_format(item.source.where), list(needs))
+        try:
+            for number, pictures in needs.items():
+                with watch.stage("decode"):
+                    decoded = await (self.host.next_frame(stream) if stream else self._decode_next(queue))
+                with watch.stage("resize"):
+                    planes = not stream and item.files[number].planes
+                    drawn |= await self._finish(decoded, planes, item, number, pictures)
+                    del decoded
+                    for sheet in item.plan.sheets[len(sheets) :]:
+                        if any(picture not in drawn for picture in sheet.frames):
+                            break
+                        sheets.append(await self.rasters.join([drawn[picture] for picture in sheet.frames]))
+        finally:
+            if stream:
+                await self.host.close_frames(stream)
+        return sheets
+
+    async def _decode_next(self, queue: list[tuple[Item, Opened, int]]) -> Decoded:
+        _, file, _ = queue.pop(0)
+        pixels = 0
+        for item, later, number in queue[:2]:
+            pixels += item.media.frame(number).width * item.media.frame(number).height
+            if later is not file and pixels <= AHEAD_PIXELS:
+                await later.decode_ahead()
+        return await file.decode()
+
+    async def _finish(
+        self, decoded: Decoded, planes: bool, item: Item, number: int, pictures: Sequence[Picture]
+    ) -> dict[Picture, Raster]:
+        source = item.media.frame(number)
+        raster = await self.rasters.upright(decoded, planes)
+        if (size := (len(raster.cells), len(raster.rows))) != (source.width, source.height):
+            problem = f"its header says {source.width}×{source.height} pixels, and it holds {size[0]}×{size[1]}"
+            raise InputError("damaged_file", f"{item.source.where}: the file is damaged ({problem})")
+        done = {source: raster}
+        return {
+            picture: await self.rasters.settle(await self.rasters.draw(picture, done), decoded["pixels"])
+            for picture in pictures
+        }
+
+
+def _is_clip(item: Item) -> bool:
+    return item.media.kind != "image" and not item.media.sizes

@@ -1,0 +1,1 @@
+"""What a caller sends: messages, their parts, and one call's options."""

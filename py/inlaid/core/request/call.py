@@ -1,0 +1,47 @@
+"""One call's options, sorted by what they are for. An option that nothing reads is an error."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from inlaid.core.cache import Cache, Shelf
+from inlaid.core.family.family import Family
+from inlaid.core.media.items import Item
+from inlaid.core.options import Chat, Request
+from inlaid.core.request.messages import plain_data
+from inlaid.core.request.parts import Source
+from inlaid.core.text.template import Template
+from inlaid.core.validation import refuse_unknown
+
+
+class Call:
+    def __init__(
+        self, family: Family, video: Family, cache: Cache, options: Mapping[str, Any], template: Template | None
+    ) -> None:
+        """`template` is None for a call that takes no messages."""
+        options = {name: value for name, value in options.items() if value is not None}
+        self.request = request = Request().updated(options)
+        self.shelf = Shelf(cache, request.scope)
+        self.chat = Chat().updated(options) if template else Chat()
+
+        settings = [*family.names(), *family.fixed]
+        known = {*settings, *Request.names(), *(Chat.names() if template else ())}
+        arguments = {name: value for name, value in options.items() if name not in known}
+        arguments |= self.chat.chat_template_kwargs
+        if arguments:
+            variables = template.variables - {"messages", "settings"} if template else set()
+            refuse_unknown(options, known | variables, "option")
+            refuse_unknown(arguments, variables, "template argument")
+        self.arguments = {name: plain_data(value, name) for name, value in arguments.items()}
+
+        refuse_unknown([*request.images_kwargs, *request.videos_kwargs], settings, "option")
+        self._named = [name for name in (*options, *request.images_kwargs, *request.videos_kwargs) if name in settings]
+        self.family = family.updated(options).updated(request.images_kwargs, "images_kwargs.")
+        self.video = video.updated(options).updated(request.videos_kwargs, "videos_kwargs.")
+
+    def items(self, sources: Sequence[Source]) -> list[Item]:
+        return [Item(s, self.video if s.modality == "video" else self.family, self.shelf) for s in sources]
+
+    def item_options(self, item: Item) -> dict[str, Any]:
+        """The given options that bear on an item, as they were understood."""
+        values = item.family.values() | {"max_image_tokens": self.request.max_image_tokens}
+        return {name: values[name] for name in (*self._named, "max_image_tokens") if values.get(name) is not None}

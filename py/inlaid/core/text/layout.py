@@ -1,0 +1,212 @@
+"""One prompt's final ids: each item's tokens written at its tag, and the place of each.
+
+The reference expands tags in the text and tokenizes afterwards, so text at the edge of an item may merge with the
+text beside it. To match that, the prompt-update engine runs on symbols: a control token is its id, while a stretch
+of plain text, or a run of one token, is a single number that stands for it. Text is tokenized last.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from inlaid.core.cache import Shelf
+from inlaid.core.family.family import Family
+from inlaid.core.family.plan import Plan
+from inlaid.core.host import Array
+from inlaid.core.text.tokenizer import UNLISTED, Lexicon
+from inlaid.errors import InlaidError, InputError
+from inlaid.prompt import (
+    PlaceholderRange,
+    PromptIndex,
+    PromptReplacement,
+    ResolvedPromptUpdate,
+    apply_updates,
+    iter_token_matches,
+    replace_token_matches,
+)
+
+STAND_IN = 2 * UNLISTED
+
+
+class Prompt(NamedTuple):
+    content: str | Sequence[int]
+    chat: bool = False
+    restore: Callable[[str], str] = str  # gives plain text back the characters that were hidden from `split`
+
+
+class Row(NamedTuple):
+    ids: Array
+    spans: list[PlaceholderRange]  # in the order of the plans
+    answer: int = 0  # how many of the last ids are the expected reply
+
+
+class Layout:
+    """Lays out one row."""
+
+    def __init__(self, lexicon: Lexicon, family: Family, shelf: Shelf) -> None:
+        self.lexicon, self.family, self.shelf = lexicon, family, shelf
+        self.stand_ins: list[str | Array] = []
+
+    async def row(self, prompt: Prompt, plans: Sequence[tuple[str, Plan]], add_special_tokens: bool) -> Row:
+        """`plans` has each item's modality and plan."""
+        contents = [self._content(plan) for _, plan in plans]
+        if isinstance(prompt.content, str):
+            symbols = self._symbols(prompt.content, prompt.restore)
+            if add_special_tokens:
+                prefix = self.lexicon.prefix
+                symbols = ([] if symbols[: len(prefix)] == prefix else prefix) + symbols + self.lexicon.suffix
+        else:
+            symbols = list(prompt.content)
+            hidden = any(self.lexicon.control.get(self.family.tags[m], 0) >= UNLISTED for m, _ in plans)
+            if hidden or any(self._is_text(edge) for content in contents for edge in (content[0], content[-1])):
+                symbols = await self._through_text(symbols)
+
+        counts = Counter(modality for modality, _ in plans)
+        targets: dict[str, list[int] | PromptIndex] = {}
+        for modality in self.family.tags:
+            symbols, targets[modality] = self._one_target(symbols, modality)
+        self._check_counts(symbols, {m: t for m, t in targets.items() if isinstance(t, list)}, counts, prompt)
+        updates: dict[str, list[list[ResolvedPromptUpdate]]] = {modality: [] for modality in counts}
+        for (modality, _), content in zip(plans, contents, strict=True):
+            rule = PromptReplacement(modality, targets[modality], content)
+            updates[modality].append([rule.resolve(len(updates[modality]))])
+        symbols, found = apply_updates(symbols, updates) if plans else (symbols, {})
+
+        ids, starts = await self._tokenize(symbols)
+        spans = []
+        placeholders = {modality: iter(infos) for modality, infos in found.items()}
+        for (modality, plan), content in zip(plans, contents, strict=True):
+            at = next(placeholders[modality]).start_idx
+            # Text at an edge may have merged with its neighbours, so a span runs from one control token to another.
+            first, stop = at + self._is_text(content[0]), at + len(content) - self._is_text(content[-1])
+            offset, end = int(starts[first]), int(starts[stop])
+            mask = ids[offset:end] == self.lexicon.control[plan.embed]
+            spans.append(PlaceholderRange(offset, end - offset, None if mask.all() else mask))
+        return Row(ids, spans)
+
+    async def plain(self, prompt: Prompt) -> list[int]:
+        """A prompt's ids, with nothing expanded or added."""
+        if not isinstance(prompt.content, str):
+            return list(prompt.content)
+        return list((await self._tokenize(self._symbols(prompt.content, prompt.restore)))[0].tolist())
+
+    async def answered(self, row: Row, answer: str, trusted: bool) -> Row:
+        if trusted:
+            ids = await self.plain(Prompt(answer))
+        else:
+            ids = (await self.lexicon.encode([answer], True, self.shelf))[answer].tolist()
+        if (end := self.lexicon.named_id("eos_token")) is not None:
+            ids.append(end)
+        return Row(np.concatenate([row.ids, np.array(ids, np.int64)]), row.spans, len(ids))
+
+    def _one_target(self, symbols: list[int], modality: str) -> tuple[list[int], list[int] | PromptIndex]:
+        """Respell a modality's texts as its last one, so that items keep their order where a prompt mixes them."""
+        given = self.family.targets(modality)
+        texts = [self._symbols(target) for target in given if isinstance(target, str)]
+        for other in texts[:-1]:
+            symbols = replace_token_matches(symbols, other, texts[-1])
+        if isinstance(given[-1], str) or (texts and any(iter_token_matches(symbols, texts[-1]))):
+            return symbols, texts[-1]
+        return symbols, given[-1]
+
+    def _stand_in(self, value: str | Array) -> int:
+        self.stand_ins.append(value)
+        return STAND_IN + len(self.stand_ins) - 1
+
+    def _is_text(self, symbol: int) -> bool:
+        return symbol >= STAND_IN and isinstance(self.stand_ins[symbol - STAND_IN], str)
+
+    def _symbols(self, text: str, restore: Callable[[str], str] = str) -> list[int]:
+        control = self.lexicon.control
+        pieces = enumerate(self.lexicon.split(text))
+        return [control[piece] if at % 2 else self._stand_in(restore(piece)) for at, piece in pieces if piece]
+
+    def _content(self, plan: Plan) -> list[int]:
+        embed = self.lexicon.control.get(plan.embed, UNLISTED)
+        if embed >= UNLISTED:
+            raise InlaidError("model_format", f"the model's tokenizer has no added token {plan.embed!r}")
+        if plan.embed not in plan.text:
+            raise InputError("placeholder_count", "an item is too small to take any token")
+        symbols = []
+        for at, piece in enumerate(re.split(f"((?:{re.escape(plan.embed)})++)", plan.text)):
+            if piece == plan.embed:
+                symbols.append(embed)
+            elif at % 2:
+                symbols.append(self._stand_in(np.full(len(piece) // len(plan.embed), embed, np.int64)))
+            else:
+                symbols += self._symbols(piece)
+        return symbols
+
+    async def _through_text(self, ids: list[int]) -> list[int]:
+        """Turn the ids between control tokens back into text, in which only unlisted tags count as markers."""
+        symbols: list[int] = []
+        for is_control, run in groupby(ids, self.lexicon.spelling.__contains__):
+            if is_control:
+                symbols += run
+                continue
+            for symbol in self._symbols(await self.lexicon.decode(list(run))):
+                symbols.append(symbol if symbol >= UNLISTED else self._stand_in(self.lexicon.spelling[symbol]))
+        return symbols
+
+    def _check_counts(
+        self, symbols: list[int], targets: dict[str, list[int]], counts: Counter[str], prompt: Prompt
+    ) -> None:
+        for modality, target in targets.items():
+            expected = sum(counts[other] for other in targets if targets[other] == target)
+            found = sum(1 for _ in iter_token_matches(symbols, target))
+            if found == expected:
+                continue
+            if prompt.chat:
+                cause = "the chat template does not write one tag for each item, in these roles"
+            elif found > 3 * expected > 0:
+                cause = "the prompt has been expanded already, and should have one tag for each item"
+            else:
+                cause = "an item was left out" if found > expected else "a tag is missing or misspelled"
+            name = next((other for other in counts if targets.get(other) == target), modality)
+            raise InputError(
+                "placeholder_count",
+                f"expected {expected} {self.family.tags[modality]!r} for {expected} {name} item(s), "
+                f"and found {found}. Most likely {cause}",
+                {"modality": name, "expected": expected, "found": found},
+            )
+
+    async def _tokenize(self, symbols: list[int]) -> tuple[Array, Array]:
+        """The ids, and where each symbol starts in them. Adjoining texts are tokenized as one."""
+        array = np.array(symbols, np.int64)
+        values: dict[int, str | Array] = {}
+        text_at = -1
+        for at in np.flatnonzero(array >= STAND_IN).tolist():
+            values[at] = value = self.stand_ins[symbols[at] - STAND_IN]
+            if isinstance(value, str) and at and self._is_text(symbols[at - 1]):
+                values[text_at], values[at] = f"{values[text_at]}{value}", ""
+            elif isinstance(value, str):
+                text_at = at
+
+        texts = {at: self._stripped(value, symbols, at) for at, value in values.items() if isinstance(value, str)}
+        opens = len(self.lexicon.prefix) if symbols[: len(self.lexicon.prefix)] == self.lexicon.prefix else 0
+        sentinels = self.family.sentinels.values()
+        fresh = {at for at in texts if at == opens or (at and symbols[at - 1] in sentinels)}
+        for opening in (True, False):
+            chosen = {at: text for at, text in texts.items() if (at in fresh) == opening}
+            encoded = await self.lexicon.encode(chosen.values(), opening, self.shelf)
+            values |= {at: encoded[text] for at, text in chosen.items()}
+
+        lengths = np.ones(len(array), np.intp)
+        lengths[list(values)] = [len(value) for value in values.values()]
+        starts = np.concatenate(([0], lengths.cumsum()))
+        ids = array.repeat(lengths)
+        for at, value in values.items():
+            ids[starts[at] : starts[at + 1]] = value
+        return ids, starts
+
+    def _stripped(self, text: str, symbols: list[int], at: int) -> str:
+        after = at + 1
+        while after < len(symbols) and self._is_text(symbols[after]) and text:
+            after += 1
+        if at and self.lexicon.strips(symbols[at - 1], "rstrip"):
+            text = text.lstrip()
+        return text.rstrip() if after < len(symbols) and self.lexicon.strips(symbols[after], "lstrip") else text
