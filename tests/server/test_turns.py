@@ -35,7 +35,7 @@ def test_jobs_go_round_in_the_order_in_which_they_came(background):
 
 
 def test_stalled_downloads_do_not_keep_other_chats_waiting(served, site, background, monkeypatch):
-    monkeypatch.setattr("inlaid.server.work.LANES", 1)
+    monkeypatch.setattr("inlaid.server.work.PIXEL_WORKERS", 1)
     site.pages["/a.png"] = png(1)
     site.answering.clear()
     with serving(served, media_hosts=[site.host]) as client:

@@ -14,7 +14,7 @@ from inlaid.core.host import Host, Part
 from inlaid.core.options import Chat, Limits, Loading, Request, Running, Sampling
 from inlaid.core.outputs.inputs import Inputs, merge
 from inlaid.core.processor import Processor
-from inlaid.core.progress import Watch
+from inlaid.core.progress import Progress
 from inlaid.core.validation import refuse_unknown
 from inlaid.errors import InlaidError
 from inlaid.prompt import PlaceholderRange
@@ -34,8 +34,8 @@ class _Request:
 class _JavaScriptHost:
     """Every service is a request, which suspends the call until JavaScript has the answer."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self, pixel_workers: int) -> None:
+        self.pixel_workers = pixel_workers
 
     def __getattr__(self, service: str) -> Callable[..., _Request]:
         return lambda *arguments: _Request(service, arguments)
@@ -58,33 +58,33 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
     target = _objects[number]
     processor: Processor = getattr(target, "processor", target)
     known = (*Request.names(), *Chat.names(), *Sampling.names(), *processor.family.names(), "skip_special_tokens")
-    options, watch = _snake(call["options"], known), Watch(lambda progress: emit({"progress": progress}))
+    options, progress = _snake(call["options"], known), Progress(lambda event: emit({"progress": event}))
     match method:
         case "generate":
-            generation = await target.start(*arguments, options, watch)
+            generation = await target.start(*arguments, options, progress)
             async for piece in generation.pieces():
                 emit({"text": piece})
-            return _camel(generation.reply._asdict()) | {"timings": _camel(watch.timings)}
+            return _camel(generation.reply._asdict()) | {"timings": _camel(progress.timings)}
         case "encode":
-            return await target.encode(*arguments, options, watch)
+            return await target.encode(*arguments, options, progress)
         case "decode":
             return await processor.decode(arguments[0], bool(options.get("skip_special_tokens")))
         case "inspect":
             from inlaid.core.outputs.inspection import inspect
 
-            return await inspect(processor, arguments[0], options, watch)
+            return await inspect(processor, arguments[0], options, progress)
         case "dummyInputs":
             from inlaid.core.outputs.dummy import dummy_inputs
 
-            return _plain(await dummy_inputs(processor, arguments[0], options, watch))
+            return _plain(await dummy_inputs(processor, arguments[0], options, progress))
         case "cacheSize":
             return processor.cache.size
-    result = await getattr(processor, method)(*arguments, options, watch)
+    result = await getattr(processor, method)(*arguments, options, progress)
     return _plain(result) if isinstance(result, Inputs) else result
 
 
 async def _load(
-    given: dict[str, Any], kind: str, ref: Any, name: str, families: list[str], lanes: int
+    given: dict[str, Any], kind: str, ref: Any, name: str, families: list[str], pixel_workers: int
 ) -> tuple[Any, Any]:
     settings = Loading() if kind == "Processor" else Running()
     options = _snake(given, settings.names())
@@ -93,7 +93,7 @@ async def _load(
     refuse_unknown(options, settings.names(), "option")
     for source in families:
         _import_family(source)
-    folder = await Folder(cast(Host, _JavaScriptHost(lanes)), ref, name).load()
+    folder = await Folder(cast(Host, _JavaScriptHost(pixel_workers)), ref, name).load()
     processor = await Processor.load(folder, settings.updated(options))
     if kind == "Processor":
         return processor, {}

@@ -132,10 +132,10 @@ def _export(arguments: argparse.Namespace) -> None:
     from inlaid.export import export
     from inlaid.native.api import open_folder
     from inlaid.native.checkpoints import fetch_checkpoint
-    from inlaid.native.sync import finish
+    from inlaid.native.sync import run_sync
 
     folder = open_folder(arguments.model, arguments.revision, offline=arguments.offline)
-    print(export(finish(fetch_checkpoint(folder)), arguments.out, dtypes=arguments.dtype))
+    print(export(run_sync(fetch_checkpoint(folder)), arguments.out, dtypes=arguments.dtype))
 
 
 def _serve(arguments: argparse.Namespace) -> None:

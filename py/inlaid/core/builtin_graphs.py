@@ -5,7 +5,7 @@ import pkgutil
 from inlaid.core.host import Host, Ref
 
 
-class SmallGraphs:
+class BuiltinGraphs:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._loaded: dict[tuple[str, str | None], Ref] = {}

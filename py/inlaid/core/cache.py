@@ -50,7 +50,7 @@ class Cache:
         self.size -= self._entries.pop(key, (None, 0))[1]
 
 
-class Shelf:
+class ScopedCache:
     """The entries of one scope, which no other sees. With no scope, nothing is found and nothing is kept."""
 
     def __init__(self, cache: Cache, scope: str | None) -> None:

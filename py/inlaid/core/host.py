@@ -225,7 +225,7 @@ class Graphs(Protocol):
     """ONNX Runtime. A failure in it is `HostFailure("runtime", its words)`."""
 
     @property
-    def lanes(self) -> int:
+    def pixel_workers(self) -> int:
         """How many jobs `compute` runs side by side."""
 
     async def devices(self) -> list[Device]:

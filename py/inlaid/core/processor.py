@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from inlaid import families
-from inlaid.core.builtin_graphs import SmallGraphs
+from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.cache import Cache
 from inlaid.core.folder import Folder
 from inlaid.core.media.items import Item, Planner
@@ -15,8 +15,8 @@ from inlaid.core.options import Limits, Loading
 from inlaid.core.outputs import collate
 from inlaid.core.outputs.collate import Prepared
 from inlaid.core.outputs.inputs import Inputs
-from inlaid.core.pixels.pipeline import Drawing
-from inlaid.core.progress import Watch
+from inlaid.core.pixels.pipeline import PixelPipeline
+from inlaid.core.progress import Progress
 from inlaid.core.request.call import Call
 from inlaid.core.request.messages import read_conversation
 from inlaid.core.request.parts import Source
@@ -24,7 +24,7 @@ from inlaid.core.request.raw_prompt import read_raw
 from inlaid.core.text.chat import Conversation
 from inlaid.core.text.layout import Layout, Prompt
 from inlaid.core.text.template import Template
-from inlaid.core.text.tokenizer import Lexicon
+from inlaid.core.text.tokenizer import Tokenizer
 from inlaid.core.validation import conform, refuse_unknown, show
 from inlaid.errors import InlaidError, InputError
 from inlaid.prompt.identifiers import digest
@@ -33,15 +33,15 @@ Options = Mapping[str, Any]
 
 
 class Processor:
-    lexicon: Lexicon
+    tokenizer: Tokenizer
 
     def __init__(self, folder: Folder, loading: Loading) -> None:
         self.folder, self.host = folder, folder.host
         refuse_unknown(loading.limits, Limits.names(), "limit")
         self.limits = Limits().updated(loading.limits, "limits.")
         self.cache = Cache(loading.cache_bytes)
-        self.graphs = SmallGraphs(self.host)
-        self.drawing = Drawing(self.graphs)
+        self.graphs = BuiltinGraphs(self.host)
+        self.pixels = PixelPipeline(self.graphs)
         kind = families.choose(folder)
         try:
             self.family = kind().updated(kind.read(folder), "its setting ")
@@ -61,39 +61,39 @@ class Processor:
     @classmethod
     async def load(cls, folder: Folder, loading: Loading) -> Self:
         processor = cls(folder, loading)
-        processor.lexicon = await Lexicon.load(folder, processor.family)
+        processor.tokenizer = await Tokenizer.load(folder, processor.family)
         if "default" in folder.templates or processor.family.template:
             await processor._template("default")
         return processor
 
-    async def process(self, messages: Any, options: Options, watch: Watch) -> Inputs:
-        call, prompts = await self.prepare([messages], options, watch)
-        inputs = await self.finish(call, prompts, watch)
+    async def process(self, messages: Any, options: Options, progress: Progress) -> Inputs:
+        call, prompts = await self.prepare([messages], options, progress)
+        inputs = await self.finish(call, prompts, progress)
         inputs.dropped = list(prompts[0].dropped)
         return inputs
 
-    async def batch(self, conversations: Any, options: Options, watch: Watch) -> Inputs:
+    async def batch(self, conversations: Any, options: Options, progress: Progress) -> Inputs:
         if not isinstance(conversations, list | tuple) or not conversations:
             raise InputError("invalid_message", f"a batch must be a list of conversations, not {show(conversations)}")
-        call, prompts = await self.prepare(conversations, options, watch)
-        inputs = await self.finish(call, prompts, watch)
+        call, prompts = await self.prepare(conversations, options, progress)
+        inputs = await self.finish(call, prompts, progress)
         inputs.dropped = [list(prompt.dropped) for prompt in prompts]
         return inputs
 
-    async def count(self, messages: Any, options: Options, watch: Watch) -> int:
-        _, (prompt,) = await self.prepare([messages], options, watch, counting=True)
+    async def count(self, messages: Any, options: Options, progress: Progress) -> int:
+        _, (prompt,) = await self.prepare([messages], options, progress, counting=True)
         return len(prompt.row.ids)
 
-    async def apply(self, prompt: Any, items: Any, options: Options, watch: Watch) -> Inputs:
+    async def apply(self, prompt: Any, items: Any, options: Options, progress: Progress) -> Inputs:
         call = self.call({name: value for name, value in options.items() if name != "uuids"})
-        rows = read_raw(prompt, items, options.get("uuids"), call.family, self.lexicon, self.limits)
-        planned = await self.plan(call, [sources for _, sources in rows], watch)
-        prompts = [await self._lay_out(call, row[0], own, watch) for row, own in zip(rows, planned, strict=True)]
+        rows = read_raw(prompt, items, options.get("uuids"), call.family, self.tokenizer, self.limits)
+        planned = await self.plan(call, [sources for _, sources in rows], progress)
+        prompts = [await self._lay_out(call, row[0], own, progress) for row, own in zip(rows, planned, strict=True)]
         prompts = await self._answered(call, prompts)
         if prompt is not None:
             for prepared in prompts:
                 self._check_length(call, prepared)
-        inputs = await self.finish(call, prompts, watch)
+        inputs = await self.finish(call, prompts, progress)
         if prompt is None:
             inputs.tensors = {
                 name: value for name, value in inputs.items() if name not in ("input_ids", "attention_mask")
@@ -102,17 +102,22 @@ class Processor:
 
     async def decode(self, ids: Any, skip_special_tokens: bool) -> str:
         ids = conform(ids, Sequence[int], "ids")
-        hidden = self.lexicon.special if skip_special_tokens else ()
-        return await self.lexicon.decode([n for n in ids if n not in hidden and 0 <= n < self.lexicon.size])
+        hidden = self.tokenizer.special if skip_special_tokens else ()
+        return await self.tokenizer.decode([n for n in ids if n not in hidden and 0 <= n < self.tokenizer.size])
 
     def call(self, options: Options, template: Template | None = None) -> Call:
         return Call(self.family, self.video, self.cache, options, template)
 
     async def prepare(
-        self, conversations: Sequence[Any], options: Options, watch: Watch, counting: bool = False, reserve: int = 0
+        self,
+        conversations: Sequence[Any],
+        options: Options,
+        progress: Progress,
+        counting: bool = False,
+        reserve: int = 0,
     ) -> tuple[Call, list[Prepared]]:
         """Everything up to the pixels. Truncation leaves `reserve` tokens free, if dropping turns can."""
-        with watch.stage("template"):
+        with progress.stage("template"):
             template = await self._template(conform(options.get("chat_template"), str | None, "chat_template"))
             call = self.call(options, template)
             if call.chat.images is not None and len(conversations) > 1:
@@ -120,10 +125,10 @@ class Processor:
             chats = []
             for given in conversations:
                 messages = read_conversation(given, call.chat.images, call.family, template.source)
-                chats.append(Conversation(messages, template, call, self.lexicon, self.limits))
+                chats.append(Conversation(messages, template, call, self.tokenizer, self.limits))
         sources = [[source for message in chat.messages for source in message.sources] for chat in chats]
-        planned = await self.plan(call, sources, watch, hashing=not counting)
-        prompts = [await self._fit(call, *row, reserve, watch) for row in zip(chats, planned, strict=True)]
+        planned = await self.plan(call, sources, progress, hashing=not counting)
+        prompts = [await self._fit(call, *row, reserve, progress) for row in zip(chats, planned, strict=True)]
         prompts = await self._answered(call, prompts)
         if not counting:
             for prompt in prompts:
@@ -131,7 +136,7 @@ class Processor:
         return call, prompts
 
     async def plan(
-        self, call: Call, rows: Sequence[Sequence[Source]], watch: Watch, hashing: bool = True
+        self, call: Call, rows: Sequence[Sequence[Source]], progress: Progress, hashing: bool = True
     ) -> list[list[Item]]:
         total = sum(map(len, rows))
         self.limits.check("items", total, f"the request has {total:,} items")
@@ -141,23 +146,23 @@ class Processor:
         planned = [call.items(sources) for sources in rows]
         items = [item for row in planned for item in row]
         planner = Planner(self.host, self.limits, call.request, self.hidden_size)
-        with watch.stage("read"):
+        with progress.stage("read"):
             await planner.open(items, hashing)
-        with watch.stage("plan"):
+        with progress.stage("plan"):
             planner.plan(items)
         return planned
 
-    async def finish(self, call: Call, prompts: Sequence[Prepared], watch: Watch) -> Inputs:
+    async def finish(self, call: Call, prompts: Sequence[Prepared], progress: Progress) -> Inputs:
         items = [item for prompt in prompts for item in prompt.items]
         inputs, parts = Inputs(), [dict(item.plan.fields) for item in items]
-        with watch.stage("tensors"):
+        with progress.stage("tensors"):
             side = self.folder.tokenizer.get("padding_side", call.family.usual_padding)
             left = (call.request.padding_side or call.family.padding or side) == "left"
-            batch = collate.pad(prompts, self.lexicon.pad_id, left)
+            batch = collate.pad(prompts, self.tokenizer.pad_id, left)
             outputs = {"input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
             described = {**outputs, **call.family.tensors(batch)}
         if call.request.pixels:
-            inputs.tensors = await collate.make_tensors(described, items, self.drawing, parts, watch)
+            inputs.tensors = await collate.make_tensors(described, items, self.pixels, parts, progress)
         else:
             inputs.tensors = {name: output for name, output in described.items() if isinstance(output, np.ndarray)}
 
@@ -173,7 +178,7 @@ class Processor:
             inputs.parts.setdefault(placed.modality, []).append(own)
         inputs.prompts = [p.restore(p.content) if isinstance(p.content, str) else None for p, *_ in prompts]
         inputs.decoder_input_ids = await self._decoder_ids(call, prompts)
-        inputs.stop, inputs.timings = list(call.family.stop), watch.timings
+        inputs.stop, inputs.timings = list(call.family.stop), progress.timings
         return inputs
 
     async def _template(self, name: str | None) -> Template:
@@ -209,30 +214,32 @@ class Processor:
             message = f"the prompt has {length} tokens, and max_length is {limit}: shorten it, lower max_image_tokens"
             raise InputError("too_long", message + advice, {"length": length, "max_length": limit})
 
-    async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], watch: Watch) -> Prepared:
-        with watch.stage("layout"):
+    async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], progress: Progress) -> Prepared:
+        with progress.stage("layout"):
             plans = [(item.source.modality, item.plan) for item in items]
-            layout = Layout(self.lexicon, call.family, call.shelf)
+            layout = Layout(self.tokenizer, call.family, call.cache)
             return Prepared(prompt, await layout.row(prompt, plans, call.request.add_special_tokens), items)
 
     async def _answered(self, call: Call, prompts: list[Prepared]) -> list[Prepared]:
         if (answers := call.family.answers(len(prompts))) is None:
             return prompts
         self.limits.check("prompt_characters", size := sum(map(len, answers)), f"the answers have {size:,} characters")
-        layout = Layout(self.lexicon, call.family, call.shelf)
+        layout = Layout(self.tokenizer, call.family, call.cache)
         return [
             prepared._replace(row=await layout.answered(prepared.row, answer, trusted=not prepared.prompt.chat))
             for prepared, answer in zip(prompts, answers, strict=True)
         ]
 
-    async def _fit(self, call: Call, chat: Conversation, items: list[Item], reserve: int, watch: Watch) -> Prepared:
+    async def _fit(
+        self, call: Call, chat: Conversation, items: list[Item], reserve: int, progress: Progress
+    ) -> Prepared:
         owners = [number for number, message in enumerate(chat.messages) for _ in message.sources]
 
         async def without(dropped: Sequence[int]) -> Prepared:
-            with watch.stage("template"):
+            with progress.stage("template"):
                 prompt, gone = chat.prompt(dropped), set(dropped)
             kept = [item for item, owner in zip(items, owners, strict=True) if owner not in gone]
-            return (await self._lay_out(call, prompt, kept, watch))._replace(dropped=dropped)
+            return (await self._lay_out(call, prompt, kept, progress))._replace(dropped=dropped)
 
         best, limit = await without(()), call.request.max_length or self.context
         if not (call.chat.truncation and limit):
@@ -255,6 +262,6 @@ class Processor:
             content = call.family.decoder_prompt(prompt.content)
             if content is None:
                 return None
-            layout = Layout(self.lexicon, call.family, call.shelf)
+            layout = Layout(self.tokenizer, call.family, call.cache)
             rows.append(await layout.plain(prompt._replace(content=content)))
         return rows

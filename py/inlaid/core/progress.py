@@ -12,7 +12,7 @@ def cancelled() -> InlaidError:
     return InlaidError("cancelled", "the call was cancelled")
 
 
-class Watch:
+class Progress:
     def __init__(
         self,
         on_progress: Callable[[dict[str, Any]], object] | None = None,

@@ -14,13 +14,13 @@ from inlaid.core.options import Loading, Running
 from inlaid.core.outputs.dummy import dummy_inputs
 from inlaid.core.outputs.inputs import Inputs
 from inlaid.core.outputs.inspection import inspect
-from inlaid.core.progress import Watch
+from inlaid.core.progress import Progress
 from inlaid.core.validation import refuse_unknown
 from inlaid.errors import InlaidError, InputError
 from inlaid.native.checkpoints import exported
 from inlaid.native.folders import open_store
 from inlaid.native.host import NativeHost
-from inlaid.native.sync import finish
+from inlaid.native.sync import run_sync
 
 Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _T = TypeVar("_T")
@@ -34,7 +34,7 @@ def open_folder(
         folder.ref = open_store(name, revision, token, offline)
     except HostFailure as failure:
         raise folder.explain(failure) from failure
-    return finish(folder.load())
+    return run_sync(folder.load())
 
 
 def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[str, Any]) -> _T:
@@ -42,7 +42,7 @@ def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[s
     cancel: Event | None = options.pop("cancel", None)
     if not (on_progress is None or callable(on_progress)) or not (cancel is None or hasattr(cancel, "is_set")):
         raise InputError("invalid_option", "on_progress must be a function, and cancel a threading.Event")
-    return finish(method(*arguments, options, Watch(on_progress, cancel.is_set if cancel else None)))
+    return run_sync(method(*arguments, options, Progress(on_progress, cancel.is_set if cancel else None)))
 
 
 class Processor:
@@ -67,7 +67,7 @@ class Processor:
         """Load from a folder or a hub id. The options are `cache_bytes` and `limits`."""
         refuse_unknown(options, Loading.names(), "option")
         loading = Loading().updated(options)
-        return cls(finish(processor.Processor.load(open_folder(name, revision, token, offline), loading)))
+        return cls(run_sync(processor.Processor.load(open_folder(name, revision, token, offline), loading)))
 
     def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
         """A copy, such as a data loader sends to its workers, loads the same files and starts with an empty cache."""
@@ -100,7 +100,7 @@ class Processor:
         return _call(inspect, self._core, messages, options=options)
 
     def decode(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
-        return finish(self._core.decode(ids, skip_special_tokens))
+        return run_sync(self._core.decode(ids, skip_special_tokens))
 
     @property
     def context(self) -> int | None:
@@ -141,11 +141,11 @@ class Encoder:
         """
         refuse_unknown(options, Running.names(), "option")
         running, folder = Running().updated(options), open_folder(name, revision, token, offline)
-        core = finish(processor.Processor.load(folder, running))
+        core = run_sync(processor.Processor.load(folder, running))
         cls._kind.check_family(core)
-        if path := finish(exported(folder, running, cls._kind.graph_names)):
+        if path := run_sync(exported(folder, running, cls._kind.graph_names)):
             core.folder = open_folder(path)
-        return cls(finish(cls._kind.load(core, running)))
+        return cls(run_sync(cls._kind.load(core, running)))
 
     def encode(self, images: Any, **options: Any) -> list[Array]:
         """Each picture's (tokens, hidden) features. They are kept for later calls."""
@@ -161,7 +161,7 @@ class Stream(Iterator[str]):
 
     def __next__(self) -> str:
         try:
-            return finish(anext(self._pieces))
+            return run_sync(anext(self._pieces))
         except StopAsyncIteration:
             raise StopIteration from None
 
@@ -175,7 +175,7 @@ class Stream(Iterator[str]):
         return self._generation.reply
 
     def close(self) -> None:
-        finish(self._pieces.aclose())
+        run_sync(self._pieces.aclose())
 
     def __enter__(self) -> Self:
         return self

@@ -17,7 +17,7 @@ from PIL import Image, ImageFile
 from inlaid.core.host import Array, Container, Decoded, HostFailure
 from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels, load_pixels
-from inlaid.native.sync import finish
+from inlaid.native.sync import run_sync
 
 _AVIF_CROP = 4  # how many times the pixels that it shows an AVIF may hold
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
@@ -48,7 +48,7 @@ def _avif(data: bytes, file: Container) -> Decoded:
     image, (left, top, width, height) = _open(data, file), file["frame"]
     pixels = np.ascontiguousarray(load_pixels(image)[top : top + height, left : left + width])
     # Pillow hands over the turn that the file's own properties ask for, as if it were EXIF.
-    return as_decoded(pixels, image.has_transparency_data, finish(exif_orientation(image.info.get("exif", b""))))
+    return as_decoded(pixels, image.has_transparency_data, run_sync(exif_orientation(image.info.get("exif", b""))))
 
 
 def _bmp(data: bytes, file: Container) -> Decoded:

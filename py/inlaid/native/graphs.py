@@ -132,7 +132,7 @@ def _work(jobs: deque[Job]) -> None:
 
 
 class Graphs:
-    lanes = workers.LANES
+    pixel_workers = workers.PIXEL_WORKERS
 
     async def devices(self) -> list[Device]:
         cpu: Device = {"name": "cpu", "half": False, "problem": None, "emulated": False}
@@ -170,7 +170,7 @@ class Graphs:
 
     async def compute(self, jobs: Sequence[Job]) -> None:
         queue = deque(jobs)
-        helpers = [workers.pool("pixels").submit(_work, queue) for _ in range(min(len(jobs), self.lanes) - 1)]
+        helpers = [workers.pool("pixels").submit(_work, queue) for _ in range(min(len(jobs), self.pixel_workers) - 1)]
         with _runtime():
             try:
                 _work(queue)

@@ -13,7 +13,7 @@ from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.decoders import DECODERS
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels
-from inlaid.native.sync import finish
+from inlaid.native.sync import run_sync
 
 # A lazily opened image has one file position, however many threads hold it.
 _CALLERS_FILE = threading.Lock()
@@ -89,7 +89,7 @@ def unread_file(image: Any) -> bytes | None:
 def _pil_orientation(image: Image.Image) -> int:
     """A TIFF has no `exif` entry, and needs none: Pillow turns it while loading, and reports the turned size."""
     exif = image.info.get("exif")
-    return finish(exif_orientation(exif)) if isinstance(exif, bytes) else 1
+    return run_sync(exif_orientation(exif)) if isinstance(exif, bytes) else 1
 
 
 def _lost_depth(image: Image.Image) -> int:

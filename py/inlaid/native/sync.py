@@ -8,7 +8,7 @@ from inlaid.core.host import HostFailure
 _T = TypeVar("_T")
 
 
-def finish(work: Awaitable[_T]) -> _T:
+def run_sync(work: Awaitable[_T]) -> _T:
     try:
         work.__await__().send(None)
     except StopIteration as done:

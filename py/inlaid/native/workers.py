@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 _T = TypeVar("_T")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-LANES = min(CORES, 8)  # past that, a picture's bands are too thin to gain from more
+PIXEL_WORKERS = min(CORES, 8)  # past that, a picture's bands are too thin to gain from more
 
 
 @cache
 def pool(purpose: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(LANES, f"inlaid-{purpose}")
+    return ThreadPoolExecutor(PIXEL_WORKERS, f"inlaid-{purpose}")
 
 
 class Errand(Generic[_T]):

@@ -22,10 +22,10 @@ _Match: TypeAlias = tuple[int, int, int, int]
 def place_in_rounds(problem: Problem) -> list[Edit] | None:
     """The edits in writing order, or None if the cursor would go back, which duplicates part of the prompt."""
     items = _Items(problem)
-    lanes = _Lane(items, inserts=False), _Lane(items, inserts=True)
+    candidates = _Candidates(items, inserts=False), _Candidates(items, inserts=True)
     edits: list[Edit] = []
     while (inserts := items.next_mode()) is not None:
-        for start, end, item, alternative in lanes[inserts].take():
+        for start, end, item, alternative in candidates[inserts].take():
             if end < items.cursor:
                 return None
             edits.append((end if inserts else start, end, start, item, alternative))
@@ -78,7 +78,7 @@ class _Items:
         return None, None, may_change
 
 
-class _Lane:
+class _Candidates:
     """The candidates of one mode."""
 
     def __init__(self, items: _Items, inserts: bool) -> None:

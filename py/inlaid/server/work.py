@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from inlaid.native.workers import LANES
+from inlaid.native.workers import PIXEL_WORKERS
 from inlaid.server.errors import Refusal
 from inlaid.server.turns import Turns
 
@@ -91,7 +91,7 @@ class Work:
         self.draining = False
         self._capacity = concurrency + queue
         self._threads = ThreadPoolExecutor(concurrency, "inlaid-request")
-        self._turns = Turns(LANES)
+        self._turns = Turns(PIXEL_WORKERS)
 
     @contextmanager
     def admit(self) -> Iterator[Ticket]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.builtin_graphs import SmallGraphs
+from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.folder import Folder
 from inlaid.core.host import Array, Graph, Part, Tensor
 
@@ -31,7 +31,7 @@ class Features(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, folder: Folder, small: SmallGraphs, graphs: dict[str, Graph], device: str) -> None:
+    def __init__(self, folder: Folder, small: BuiltinGraphs, graphs: dict[str, Graph], device: str) -> None:
         self.host, self.small, self.device = folder.host, small, device
         self._embed, self._graph = graphs["embed_tokens"], graphs["decoder_model_merged"]
         ports = {port["name"]: port for port in self._graph["inputs"]}

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from inlaid.core.text.tokenizer import Lexicon
+from inlaid.core.text.tokenizer import Tokenizer
 
 _WINDOW = 16  # tokens that are decoded together, since a token's text can depend on those before it
 
 
-class ReplyText:
-    def __init__(self, lexicon: Lexicon, stops: Sequence[str], continues: bool) -> None:
-        self.lexicon, self.stops = lexicon, stops
+class Detokenizer:
+    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], continues: bool) -> None:
+        self.tokenizer, self.stops = tokenizer, stops
         self.text = ""  # what has been given out
         self.stopped = False
         self._continues = continues
@@ -21,19 +21,19 @@ class ReplyText:
     async def follow(self, token: int) -> None:
         """Decode the reply as what comes after `token`, so that its first word keeps its space."""
         self._window, self._known = [token], 1
-        self._taken = len(await self.lexicon.decode([token]))
+        self._taken = len(await self.tokenizer.decode([token]))
 
     async def add(self, token: int) -> str:
-        if token in self.lexicon.special:
+        if token in self.tokenizer.special:
             return ""
         self._window.append(token)
-        decoded = await self.lexicon.decode(self._window)
+        decoded = await self.tokenizer.decode(self._window)
         if decoded.endswith("\ufffd"):
             return ""
         fresh = decoded[self._taken :]
         if len(self._window) > _WINDOW:
             del self._window[: self._known]
-            decoded = await self.lexicon.decode(self._window)
+            decoded = await self.tokenizer.decode(self._window)
         self._known, self._taken = len(self._window), len(decoded)
         return self._release(fresh, final=False)
 
@@ -41,7 +41,7 @@ class ReplyText:
         """What was held back, less a character that the reply ended in the middle of."""
         if self.stopped:
             return ""
-        rest = await self.lexicon.decode(self._window) if len(self._window) > self._known else ""
+        rest = await self.tokenizer.decode(self._window) if len(self._window) > self._known else ""
         return self._release(rest[self._taken :].rstrip("\ufffd"), final=True)
 
     def _release(self, fresh: str, final: bool) -> str:

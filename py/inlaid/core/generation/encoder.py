@@ -11,7 +11,7 @@ from inlaid.core.host import Array, Device, Graph, HostFailure, Part, Tensor
 from inlaid.core.media.items import Item
 from inlaid.core.options import Running
 from inlaid.core.processor import Options, Processor
-from inlaid.core.progress import Watch
+from inlaid.core.progress import Progress
 from inlaid.core.request.parts import read_items
 from inlaid.errors import InlaidError
 
@@ -61,27 +61,27 @@ class Encoder:
 
     async def try_out(self) -> None:
         """Encode a small picture, to see the real weights give finite numbers on this device."""
-        await self.encode([{"image": np.full((8, 8, 3), 99, np.uint8), "detail": "low"}], {}, Watch())
+        await self.encode([{"image": np.full((8, 8, 3), 99, np.uint8), "detail": "low"}], {}, Progress())
 
-    async def encode(self, images: Any, options: Options, watch: Watch) -> list[Array]:
+    async def encode(self, images: Any, options: Options, progress: Progress) -> list[Array]:
         call = self.processor.call(options)
-        (items,) = await self.processor.plan(call, [read_items("image", images, "images")], watch)
+        (items,) = await self.processor.plan(call, [read_items("image", images, "images")], progress)
         results = []
-        for tensors in await self.features(items, watch):
+        for tensors in await self.features(items, progress):
             rows = [await self.host.read(Part(t, 0, (row_count(t), t.shape[-1]))) for t in tensors]
             results.append(finite(np.concatenate(rows, dtype=np.float32), "the image encoder"))
         return results
 
-    async def features(self, items: Sequence[Item], watch: Watch) -> list[list[Tensor]]:
+    async def features(self, items: Sequence[Item], progress: Progress) -> list[list[Tensor]]:
         """Each item's features, on the device, a few tiles to a tensor."""
         found: dict[Hashable, list[Tensor]] = {}
         for item in items:
             if item.embeds is not None:
                 found[item.features_key] = [item.embeds]
-            elif known := item.shelf.get("features", item.features_key):
+            elif known := item.cache.get("features", item.features_key):
                 found[item.features_key], item.cached = known, True
         wanted = [item for item in items if item.features_key not in found]
-        await self.processor.drawing.draw(wanted, watch)
+        await self.processor.pixels.render(wanted, progress)
 
         distinct = {item.features_key: item for item in wanted}
         done, total = 0, sum(item.plan.units for item in distinct.values())
@@ -89,17 +89,17 @@ class Encoder:
         for key, item in distinct.items():
             found[key] = tensors = []
             for first in range(0, item.plan.units, step):
-                watch.report("encode", done + first, total)
-                with watch.stage("encode"):
+                progress.report("encode", done + first, total)
+                with progress.stage("encode"):
                     tensors.append(await self._run(item, range(first, min(first + step, item.plan.units))))
             done += item.plan.units
             if (rows := sum(map(row_count, tensors))) != item.plan.tokens:
                 problem = f"the encoder gave {rows} features for {item.plan.tokens} places: check the size options"
                 raise InlaidError("model_format", f"{item.source.where}: {problem}")
-            item.shelf.put("features", key, value=tensors, size=sum(tensor.nbytes for tensor in tensors))
+            item.cache.put("features", key, value=tensors, size=sum(tensor.nbytes for tensor in tensors))
         if total:
-            watch.report("encode", total, total)
-        watch.tiles += total
+            progress.report("encode", total, total)
+        progress.tiles += total
         return [found[item.features_key] for item in items]
 
     async def _run(self, item: Item, units: range) -> Tensor:
@@ -107,7 +107,7 @@ class Encoder:
         lead = (1, len(units)) if len(port["shape"]) == 5 else (len(units),)
         size = sheet.unit_height, sheet.unit_width
         feeds = {"pixel_values": await self.host.scratch(port["dtype"], (*lead, 3, *size))}
-        await self.host.compute(await self.processor.drawing.jobs(item, feeds["pixel_values"], 0, units))
+        await self.host.compute(await self.processor.pixels.jobs(item, feeds["pixel_values"], 0, units))
         if mask := self._ports.get("pixel_attention_mask"):
             feeds[mask["name"]] = np.ones((*lead, *size), mask["dtype"])
         outputs = await self.host.run(self._graph["ref"], feeds)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from inlaid.core.builtin_graphs import SmallGraphs
+from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.folder import Folder
 from inlaid.core.host import Array, Device, Graph, Host, HostFailure, Part
 from inlaid.core.options import Running
@@ -49,7 +49,7 @@ async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[st
     raise InlaidError("device_unavailable", f"this runtime has no device {wanted!r}; it has {names}")
 
 
-async def check_device(graphs: SmallGraphs, device: Device, half: bool) -> None:
+async def check_device(graphs: BuiltinGraphs, device: Device, half: bool) -> None:
     """Refuse a GPU whose attention is not the CPU's. Some drivers get it wrong without a word, at some lengths only."""
     host = graphs.host
     trusted = await graphs.get("attend_float32", (await host.devices())[-1]["name"])

@@ -30,7 +30,7 @@ class History(NamedTuple):
         return length
 
 
-class Prefixes:
+class PrefixCache:
     def __init__(self, capacity: int) -> None:
         self.cache = Cache(capacity)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inlaid.core.cache import Shelf
+from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.family.plan import Media, Picture, Plan
 from inlaid.core.host import Array, Host, HostFailure
@@ -30,8 +30,8 @@ class Item:
     plan: Plan
     content: Hashable  # what identifies it: the digest of its file, say. None where only tokens are being counted
 
-    def __init__(self, source: Source, family: Family, shelf: Shelf) -> None:
-        self.source, self.family, self.shelf = source, family, shelf
+    def __init__(self, source: Source, family: Family, cache: ScopedCache) -> None:
+        self.source, self.family, self.cache = source, family, cache
         self.files: list[Opened] = []  # none for an item that is only a uuid; several for a list of frames
         self.embeds: Array | None = None
         self.rasters: list[Raster] | None = None  # one for each of the plan's sheets
@@ -76,7 +76,7 @@ class Planner:
                 continue
             alias = _alias(item)
             if item.source.uuid is not None:
-                item.shelf.discard(alias)  # even if the new content turns out to be bad
+                item.cache.discard(alias)  # even if the new content turns out to be bad
             try:
                 await self._open(item, hashing or item.source.uuid is not None)
             except HostFailure as failure:
@@ -85,7 +85,7 @@ class Planner:
                 aliases[alias] = item
                 if item.source.kind in _PICTURES:
                     size = len(item.source.uuid) * 4 + 100 * len(item.media.times)
-                    item.shelf.put(alias, value=(item.content, item.media), size=size)
+                    item.cache.put(alias, value=(item.content, item.media), size=size)
 
         unknown = []
         for item in items:
@@ -93,7 +93,7 @@ class Planner:
                 if twin := aliases.get(_alias(item)):
                     item.content, item.media = twin.content, twin.media
                     item.files, item.embeds = twin.files, twin.embeds
-                elif known := item.shelf.get(_alias(item)):
+                elif known := item.cache.get(_alias(item)):
                     item.content, item.media = known
                 else:
                     unknown.append(item)
@@ -198,13 +198,13 @@ class Planner:
     async def _recognise(self, item: Item, kind: str, where: str, hashing: bool) -> tuple[Hashable, Media]:
         """The digest and the header of the item's last file. One that cannot change is read only once."""
         file = item.files[-1]
-        known: tuple[Hashable, Media] | None = item.shelf.get("file", kind, file.serial)
+        known: tuple[Hashable, Media] | None = item.cache.get("file", kind, file.serial)
         if known:
             return known
         media = await self._header(file, kind, where)
         content = await self._digest(file) if hashing else None
         if hashing and file.serial is not None:
-            item.shelf.put("file", kind, file.serial, value=(content, media), size=100 * len(media.times))
+            item.cache.put("file", kind, file.serial, value=(content, media), size=100 * len(media.times))
         return content, media
 
     async def _digest(self, file: Opened) -> Hashable:

@@ -9,8 +9,8 @@ import numpy as np
 from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
 from inlaid.core.host import Part, Tensor
 from inlaid.core.media.items import Item
-from inlaid.core.pixels.pipeline import Drawing
-from inlaid.core.progress import Watch
+from inlaid.core.pixels.pipeline import PixelPipeline
+from inlaid.core.progress import Progress
 from inlaid.core.text.layout import Prompt, Row
 from inlaid.prompt import PlaceholderRange
 
@@ -42,11 +42,15 @@ def pad(prompts: Sequence[Prepared], pad_id: int, left: bool) -> Batch:
 
 
 async def make_tensors(
-    outputs: Mapping[str, Output], items: Sequence[Item], drawing: Drawing, parts: list[dict[str, Any]], watch: Watch
+    outputs: Mapping[str, Output],
+    items: Sequence[Item],
+    pipeline: PixelPipeline,
+    parts: list[dict[str, Any]],
+    progress: Progress,
 ) -> dict[str, Tensor]:
     """Draw the items, and make the tensors that `outputs` describe. `parts` gets each item's share of them."""
-    host, tensors, pending = drawing.host, dict[str, Tensor](), []
-    with watch.stage("tensors"):  # first, so that the host gets their memory ready while it decodes and resizes
+    host, tensors, pending = pipeline.host, dict[str, Tensor](), []
+    with progress.stage("tensors"):  # first, so that the host gets their memory ready while it decodes and resizes
         for name, output in outputs.items():
             if isinstance(output, np.ndarray):
                 tensors[name] = output
@@ -54,13 +58,13 @@ async def make_tensors(
                 dtype, ones = (output.dtype, []) if isinstance(output, Pixels) else ("int64", _ones(output))
                 tensors[name], making = await host.output(dtype, output.shape, ones)
                 pending.append(making)
-    await drawing.draw(items, watch)
-    with watch.stage("tensors"):
+    await pipeline.render(items, progress)
+    with progress.stage("tensors"):
         jobs = []
         for name, output in outputs.items():
             if isinstance(output, Pixels) and name in tensors:
                 for placed, part in _places(output, tensors[name]):
-                    jobs += await drawing.jobs(items[placed.number], part.tensor, part.start, range(placed.plan.units))
+                    jobs += await pipeline.jobs(items[placed.number], part.tensor, part.start, range(placed.plan.units))
                     parts[placed.number][name] = part
         await host.compute(jobs)
         await host.complete(pending)

@@ -8,7 +8,7 @@ from inlaid.core.family.family import Family
 from inlaid.core.family.plan import Media
 from inlaid.core.outputs.inputs import Inputs
 from inlaid.core.processor import Options, Processor
-from inlaid.core.progress import Watch
+from inlaid.core.progress import Progress
 from inlaid.core.request.raw_prompt import tag_for
 from inlaid.core.validation import Count, Settings, Whole, conform, refuse_unknown
 from inlaid.errors import InputError
@@ -22,7 +22,7 @@ class Shrink(Settings):
     frames: Count = 2**53
 
 
-async def dummy_inputs(processor: Processor, counts: Any, options: Options, watch: Watch) -> Inputs:
+async def dummy_inputs(processor: Processor, counts: Any, options: Options, progress: Progress) -> Inputs:
     counts = conform({"image": 1} if counts is None else counts, Mapping[str, Whole], "counts")
     refuse_unknown(counts, processor.family.tags, "modality", "unknown_modality")
     processor.limits.check("items", total := sum(counts.values()), f"the request has {total:,} items")
@@ -42,7 +42,7 @@ async def dummy_inputs(processor: Processor, counts: Any, options: Options, watc
             item = {media.kind: [item] * min(len(media.times), shrink.frames), **rate}
         items[modality] = [item] * count
     prompt = "".join(tag_for(call.family, modality) * count for modality, count in counts.items())
-    return await processor.apply(prompt, items, options, watch)
+    return await processor.apply(prompt, items, options, progress)
 
 
 def _costliest(family: Family, modality: str, processor: Processor, count: int) -> Media:

@@ -11,14 +11,14 @@ from inlaid.core.host import Array, Host, Part
 from inlaid.core.media.items import Item
 from inlaid.core.pixels.raster import Raster
 from inlaid.core.processor import Options, Processor
-from inlaid.core.progress import Watch
+from inlaid.core.progress import Progress
 
 MOST_PREVIEWS = 16  # sheets of one item whose pixels are included
 
 
-async def inspect(processor: Processor, messages: Any, options: Options, watch: Watch) -> dict[str, Any]:
-    call, (prompt,) = await processor.prepare([messages], options, watch)
-    inputs = await processor.finish(call, [prompt], watch)
+async def inspect(processor: Processor, messages: Any, options: Options, progress: Progress) -> dict[str, Any]:
+    call, (prompt,) = await processor.prepare([messages], options, progress)
+    inputs = await processor.finish(call, [prompt], progress)
     owner = np.full(len(prompt.row.ids), -1)
     embeds = np.zeros(len(owner), np.bool_)
     items = []
@@ -39,15 +39,15 @@ async def inspect(processor: Processor, messages: Any, options: Options, watch: 
             }
         )
 
-    tokens, spelled = [], dict(processor.lexicon.spelling)
+    tokens, spelled = [], dict(processor.tokenizer.spelling)
     for (token, number, embed), run in groupby(
         zip(prompt.row.ids.tolist(), owner.tolist(), embeds.tolist(), strict=True)
     ):
         if token not in spelled:  # decoded twice over, because a text's first token may lose its space
-            spelled[token] = (await processor.lexicon.decode([token, token]))[
-                len(await processor.lexicon.decode([token])) :
+            spelled[token] = (await processor.tokenizer.decode([token, token]))[
+                len(await processor.tokenizer.decode([token])) :
             ]
-        kind = "embed" if embed else "control" if token in processor.lexicon.spelling else "text"
+        kind = "embed" if embed else "control" if token in processor.tokenizer.spelling else "text"
         tokens.append(
             {
                 "id": token,

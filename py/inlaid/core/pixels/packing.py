@@ -26,7 +26,7 @@ class Normal(NamedTuple):
 
 
 def pack(
-    graph: Ref, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, lanes: int, units: range
+    graph: Ref, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, workers: int, units: range
 ) -> list[Job]:
     """Jobs that write `units` of a sheet into `out`, from element `start` on.
 
@@ -54,7 +54,7 @@ def pack(
         shared["deviations"] = constants[1]
     shape = (len(shifts), rows.shape[1] * width)
     jobs = []
-    for a, b in shares(len(rows), 4 * len(units) * sheet.unit_size, lanes):
+    for a, b in shares(len(rows), 4 * len(units) * sheet.unit_size, workers):
         first, stop = int(rows[a:b].min()), int(rows[a:b].max() + shifts[-1, 0]) + 1
         feeds = shared | {"rows": rows[a:b] - first, "channels": channels[a:b]}
         target = Part(out, start + a * shape[0] * shape[1], (b - a, *shape))

@@ -3,29 +3,29 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from inlaid.core.builtin_graphs import SmallGraphs
+from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.family.plan import Picture
 from inlaid.core.host import Decoded, HostFailure, Job, Tensor
 from inlaid.core.media.items import Item, missing
 from inlaid.core.media.sources import Opened, explain
 from inlaid.core.pixels.packing import pack
 from inlaid.core.pixels.raster import Raster, Rasters
-from inlaid.core.progress import Watch
+from inlaid.core.progress import Progress
 from inlaid.errors import InputError
 
 AHEAD_PIXELS = 64_000_000  # the most that may be decoded before its turn
 
 
-class Drawing:
-    def __init__(self, graphs: SmallGraphs) -> None:
+class PixelPipeline:
+    def __init__(self, graphs: BuiltinGraphs) -> None:
         self.host, self.graphs, self.rasters = graphs.host, graphs, Rasters(graphs)
 
-    async def draw(self, items: Sequence[Item], watch: Watch) -> None:
+    async def render(self, items: Sequence[Item], progress: Progress) -> None:
         # Every hit is taken first, so that this request's misses cannot push its hits out.
         wanted: dict[Hashable, list[Item]] = defaultdict(list)
         for item in items:
             if item.embeds is None and item.plan.sheets:
-                item.rasters = item.shelf.get("pixels", item.key)
+                item.rasters = item.cache.get("pixels", item.key)
                 item.cached = item.rasters is not None
                 if not item.cached:
                     wanted[item.key].append(item)
@@ -35,33 +35,33 @@ class Drawing:
         leaders = [next(twin for twin in twins if twin.files) for twins in wanted.values()]
         queue = [(item, item.files[n], n) for item in leaders if not _is_clip(item) for n in item.plan.by_frame]
         for done, (item, twins) in enumerate(zip(leaders, wanted.values(), strict=True)):
-            watch.report("pixels", done, len(leaders))
+            progress.report("pixels", done, len(leaders))
             try:
-                rasters = await self._draw(item, queue, watch)
+                rasters = await self._render(item, queue, progress)
             except HostFailure as failure:
                 raise explain(failure, item.source.where) from None
             size = sum(raster.data.nbytes + raster.rows.nbytes + raster.cells.nbytes for raster in rasters)
-            item.shelf.put("pixels", item.key, value=rasters, size=size)
+            item.cache.put("pixels", item.key, value=rasters, size=size)
             for twin in twins:
                 twin.rasters = rasters
 
     async def jobs(self, item: Item, out: Tensor, start: int, units: range) -> list[Job]:
-        """Jobs that write some of a drawn item's units into `out`, normalised, from element `start` on."""
+        """Jobs that write some of a rendered item's units into `out`, normalised, from element `start` on."""
         assert item.rasters is not None
         normal = item.family.normal
         graph = await self.graphs.get(f"pack_{'folded_' * normal.folds}{out.dtype}")
         jobs, first = [], 0
         for sheet, raster in zip(item.plan.sheets, item.rasters, strict=True):
             if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
-                jobs += pack(graph, sheet, raster, normal, out, start, self.host.lanes, inside)
+                jobs += pack(graph, sheet, raster, normal, out, start, self.host.pixel_workers, inside)
                 start += len(inside) * sheet.unit_size
             first += sheet.units
         return jobs
 
-    async def _draw(self, item: Item, queue: list[tuple[Item, Opened, int]], watch: Watch) -> list[Raster]:
+    async def _render(self, item: Item, queue: list[tuple[Item, Opened, int]], progress: Progress) -> list[Raster]:
         """Frames are decoded in order, and each is let go as soon as its sheets have what they need from it."""
         needs = item.plan.by_frame
-        drawn: dict[Picture, Raster] = {}
+        rendered: dict[Picture, Raster] = {}
         sheets: list[Raster] = []
         stream = None
         if _is_clip(item):
@@ -69,16 +69,16 @@ class Drawing:
             stream = await self.host.open_frames(file.ref, await file.clip_format(item.source.where), list(needs))
         try:
             for number, pictures in needs.items():
-                with watch.stage("decode"):
+                with progress.stage("decode"):
                     decoded = await (self.host.next_frame(stream) if stream else self._decode_next(queue))
-                with watch.stage("resize"):
+                with progress.stage("resize"):
                     planes = not stream and item.files[number].planes
-                    drawn |= await self._finish(decoded, planes, item, number, pictures)
+                    rendered |= await self._finish(decoded, planes, item, number, pictures)
                     del decoded
                     for sheet in item.plan.sheets[len(sheets) :]:
-                        if any(picture not in drawn for picture in sheet.frames):
+                        if any(picture not in rendered for picture in sheet.frames):
                             break
-                        sheets.append(await self.rasters.join([drawn[picture] for picture in sheet.frames]))
+                        sheets.append(await self.rasters.join([rendered[picture] for picture in sheet.frames]))
         finally:
             if stream:
                 await self.host.close_frames(stream)
@@ -103,7 +103,7 @@ class Drawing:
             raise InputError("damaged_file", f"{item.source.where}: the file is damaged ({problem})")
         done = {source: raster}
         return {
-            picture: await self.rasters.settle(await self.rasters.draw(picture, done), decoded["pixels"])
+            picture: await self.rasters.settle(await self.rasters.render(picture, done), decoded["pixels"])
             for picture in pictures
         }
 

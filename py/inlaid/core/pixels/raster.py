@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.builtin_graphs import SmallGraphs
+from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.family.plan import Picture
 from inlaid.core.host import Array, Decoded, Job, Part, Tensor
 from inlaid.core.pixels.resample import Kernel, kernel
@@ -61,17 +61,17 @@ def _strip_rows(height: int, strip: int) -> Array:
     return rows
 
 
-def shares(count: int, size: int, lanes: int) -> Iterator[tuple[int, int]]:
-    """Split `count` steps, which touch `size` bytes in all, into even runs: small ones, and enough for every lane."""
+def shares(count: int, size: int, workers: int) -> Iterator[tuple[int, int]]:
+    """Split `count` steps, which touch `size` bytes in all, into even runs: small ones, and enough for every worker."""
     runs = -(-size // BAND_BYTES)
     if size > 1 << 18:
-        runs = -(-runs // lanes) * lanes
+        runs = -(-runs // workers) * workers
     runs = max(1, min(runs, count))
     return pairwise(count * run // runs for run in range(runs + 1))
 
 
 class Rasters:
-    def __init__(self, graphs: SmallGraphs) -> None:
+    def __init__(self, graphs: BuiltinGraphs) -> None:
         self.host, self.graphs = graphs.host, graphs
 
     async def upright(self, decoded: Decoded, planes: bool) -> Raster:
@@ -92,11 +92,11 @@ class Rasters:
         flip_x, flip_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
         return raster._replace(rows=raster.rows[:: -1 if flip_y else 1], cells=raster.cells[:: -1 if flip_x else 1])
 
-    async def draw(self, picture: Picture, done: dict[Picture, Raster]) -> Raster:
+    async def render(self, picture: Picture, done: dict[Picture, Raster]) -> Raster:
         """Follow a recipe. `done` starts with its source, and keeps each step for recipes that share it."""
         if picture not in done:
-            assert picture.parent is not None, "the source is drawn by the decoder"
-            parent = await self.draw(picture.parent, done)
+            assert picture.parent is not None, "the source is rendered by the decoder"
+            parent = await self.render(picture.parent, done)
             step, *arguments = picture.step
             if step == "crop":
                 done[picture] = _crop(parent, picture, *arguments)
@@ -174,7 +174,7 @@ class Rasters:
                     {"starts": starts[a:b], "stops": starts[a:b] + slab},
                     Part(data, a * slab * count, (b - a, slab, count)),
                 )
-                for a, b in shares(len(starts), min(data.nbytes, BAND_BYTES), self.host.lanes)
+                for a, b in shares(len(starts), min(data.nbytes, BAND_BYTES), self.host.pixel_workers)
             ]
         )
         rows = raster.cells + (raster.cells >= (len(starts) - 1) * slab) * (len(starts) * slab - raster.stride)
@@ -203,7 +203,7 @@ class Rasters:
         data = await self.host.scratch("uint8", (blocks, *shape))
         read = int(vertical.window[-1, -1] - vertical.window[0, 0]) + 1 if vertical else height
         jobs = []
-        for a, b in shares(blocks, 3 * max(read, height) * max(width, len(raster.cells)), self.host.lanes):
+        for a, b in shares(blocks, 3 * max(read, height) * max(width, len(raster.cells)), self.host.pixel_workers):
             top = int(vertical.window[a, 0]) if vertical else a * block
             rows = raster.rows[top : vertical.window[b - 1, -1] + 1 if vertical else b * block]
             first = int(rows.min())

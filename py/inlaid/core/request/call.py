@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from inlaid.core.cache import Cache, Shelf
+from inlaid.core.cache import Cache, ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.media.items import Item
 from inlaid.core.options import Chat, Request
@@ -20,7 +20,7 @@ class Call:
         """`template` is None for a call that takes no messages."""
         options = {name: value for name, value in options.items() if value is not None}
         self.request = request = Request().updated(options)
-        self.shelf = Shelf(cache, request.scope)
+        self.cache = ScopedCache(cache, request.scope)
         self.chat = Chat().updated(options) if template else Chat()
 
         settings = [*family.names(), *family.fixed]
@@ -39,7 +39,7 @@ class Call:
         self.video = video.updated(options).updated(request.videos_kwargs, "videos_kwargs.")
 
     def items(self, sources: Sequence[Source]) -> list[Item]:
-        return [Item(s, self.video if s.modality == "video" else self.family, self.shelf) for s in sources]
+        return [Item(s, self.video if s.modality == "video" else self.family, self.cache) for s in sources]
 
     def item_options(self, item: Item) -> dict[str, Any]:
         """The given options that bear on an item, as they were understood."""

@@ -55,7 +55,7 @@ def read_conversation(messages: Any, images: Any, family: Family, template: str)
 
 
 def plain_data(value: Any, where: str, depth: int = 0) -> Any:
-    """`value`, once it is known to be JSON-like, so that every string in it can be found and disguised."""
+    """`value`, once it is known to be JSON-like, so that every string in it can be found and escaped."""
     if depth > _DEEPEST:
         raise InputError("invalid_message", f"{where} is nested more than {_DEEPEST} deep")
     if isinstance(value, Mapping):

@@ -8,16 +8,16 @@ from inlaid.core.options import Limits
 from inlaid.core.request.call import Call
 from inlaid.core.request.messages import Message, Tag
 from inlaid.core.request.parts import Source
-from inlaid.core.text.escaping import Disguise, key_characters, strings
+from inlaid.core.text.escaping import Escaper, key_characters, strings
 from inlaid.core.text.layout import Prompt
 from inlaid.core.text.template import Template
-from inlaid.core.text.tokenizer import Lexicon
+from inlaid.core.text.tokenizer import Tokenizer
 from inlaid.errors import InputError
 
 
 class Conversation:
     def __init__(
-        self, messages: Sequence[Message], template: Template, call: Call, lexicon: Lexicon, limits: Limits
+        self, messages: Sequence[Message], template: Template, call: Call, tokenizer: Tokenizer, limits: Limits
     ) -> None:
         chat, family, arguments = call.chat, call.family, call.arguments
         if chat.continue_final_message and chat.add_generation_prompt:
@@ -28,15 +28,15 @@ class Conversation:
         texts = [part for message in messages for part in message.content if isinstance(part, str)]
         texts += strings([arguments, [message.extras for message in messages]])
         limits.check("prompt_characters", size := sum(map(len, texts)), f"the messages have {size:,} characters")
-        self.disguise = Disguise(key_characters(lexicon.control), [*texts, template.source, *lexicon.control])
-        self._models_own = lexicon.models_own
-        self._given = {**lexicon.named, "settings": family.values()}
+        self.escaper = Escaper(key_characters(tokenizer.control), [*texts, template.source, *tokenizer.control])
+        self._models_own = tokenizer.models_own
+        self._given = {**tokenizer.named, "settings": family.values()}
         self._arguments = {
             **self._given,
-            **{name: self.disguise.hide(value) for name, value in arguments.items()},
+            **{name: self.escaper.escape(value) for name, value in arguments.items()},
             "add_generation_prompt": chat.add_generation_prompt is not False and not self.continues,
         }
-        self._disguised = [self._for_template(message) for message in messages]
+        self._escaped = [self._for_template(message) for message in messages]
 
     def turn_starts(self) -> list[int]:
         """Where each turn after the first begins: at a user's message that follows a reply."""
@@ -54,21 +54,21 @@ class Conversation:
 
     def prompt(self, dropped: Sequence[int] = ()) -> Prompt:
         gone = set(dropped)
-        messages = [message for n, message in enumerate(self._disguised) if n not in gone]
+        messages = [message for n, message in enumerate(self._escaped) if n not in gone]
         text = self._continued(messages) if self.continues else self.template.render(messages, self._arguments)
-        restore = self.disguise.restore_escaped if "ensure_ascii" in self.template.source else self.disguise.restore
+        restore = self.escaper.restore_escaped if "ensure_ascii" in self.template.source else self.escaper.restore
         return Prompt(self.family.wrap(text, chat=True), chat=True, restore=restore)
 
     def _continued(self, messages: list[dict[str, Any]]) -> str:
         """The prompt up to the end of the last message's text, less any space that the template trims from it."""
-        last, mark = messages[-1], self.disguise.mark + " "
+        last, mark = messages[-1], self.escaper.mark + " "
         ending = mark if isinstance(last["content"], str) else [{"type": "text", "text": mark}]
         if isinstance(ending, list) and last["content"][-1]["type"] == "text":
             content = [*last["content"][:-1], {"type": "text", "text": last["content"][-1]["text"] + mark}]
         else:
             content = last["content"] + ending
         text = self.template.render([*messages[:-1], last | {"content": content}], self._arguments)
-        before, found, after = text.rpartition(self.disguise.mark)
+        before, found, after = text.rpartition(self.escaper.mark)
         if not found:
             raise InputError("template", "the model's chat template leaves out the message to be continued")
         return before if after.startswith(" ") else before.rstrip()
@@ -80,7 +80,7 @@ class Conversation:
 
         def text(part: str | Source | Tag) -> str:
             if isinstance(part, str):
-                return str(self.disguise.hide(part, live))
+                return str(self.escaper.escape(part, live))
             return tags[part.source.modality] if isinstance(part, Tag) else tags[part.modality] + self.family.after_tag
 
         content: str | list[dict[str, str]]
@@ -96,7 +96,7 @@ class Conversation:
                 else:
                     pieces = list(map(text, run))
                     content += [{"type": "text", "text": piece} for piece in (["".join(pieces)] if tagged else pieces)]
-        return {**self.disguise.hide(message.extras), "role": message.role, "content": content}
+        return {**self.escaper.escape(message.extras), "role": message.role, "content": content}
 
     def _part(self, modality: str) -> dict[str, str]:
         """Many templates know only pictures, and would drop any other item. Those get its tag as text."""

@@ -30,7 +30,7 @@ def strings(value: Any) -> Iterator[str]:
             yield from strings(member)
 
 
-class Disguise:
+class Escaper:
     def __init__(self, characters: list[str], texts: Iterable[str]) -> None:
         used = set().union(*(text for text in texts if not text.isascii()))
         spare = (letter for letter in map(chr, _SPARE) if letter not in used)
@@ -39,18 +39,18 @@ class Disguise:
         if not self.mark:
             raise InputError("invalid_message", "the messages use every character that Unicode has")
 
-    def hide(self, value: Any, live: Iterable[str] = ()) -> Any:
-        """A copy of plain data with its strings disguised, except where they spell one of `live`."""
+    def escape(self, value: Any, live: Iterable[str] = ()) -> Any:
+        """A copy of plain data with its strings escaped, except where they spell one of `live`."""
         if isinstance(value, str):
             if live:
                 pieces = alternatives(live).split(value)
-                return "".join(piece if at % 2 else self.hide(piece) for at, piece in enumerate(pieces))
+                return "".join(piece if at % 2 else self.escape(piece) for at, piece in enumerate(pieces))
             for character, spare in self._pairs:
                 value = value.replace(character, spare)
             return value
         if isinstance(value, Mapping):
-            return {self.hide(key): self.hide(member) for key, member in value.items()}
-        return [self.hide(member) for member in value] if isinstance(value, list | tuple) else value
+            return {self.escape(key): self.escape(member) for key, member in value.items()}
+        return [self.escape(member) for member in value] if isinstance(value, list | tuple) else value
 
     def restore(self, text: str) -> str:
         for character, spare in self._pairs:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.cache import Shelf
+from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.family.plan import Plan
 from inlaid.core.host import Array
-from inlaid.core.text.tokenizer import UNLISTED, Lexicon
+from inlaid.core.text.tokenizer import UNLISTED, Tokenizer
 from inlaid.errors import InlaidError, InputError
 from inlaid.prompt import (
     PlaceholderRange,
@@ -47,8 +47,8 @@ class Row(NamedTuple):
 class Layout:
     """Lays out one row."""
 
-    def __init__(self, lexicon: Lexicon, family: Family, shelf: Shelf) -> None:
-        self.lexicon, self.family, self.shelf = lexicon, family, shelf
+    def __init__(self, tokenizer: Tokenizer, family: Family, cache: ScopedCache) -> None:
+        self.tokenizer, self.family, self.cache = tokenizer, family, cache
         self.stand_ins: list[str | Array] = []
 
     async def row(self, prompt: Prompt, plans: Sequence[tuple[str, Plan]], add_special_tokens: bool) -> Row:
@@ -57,11 +57,11 @@ class Layout:
         if isinstance(prompt.content, str):
             symbols = self._symbols(prompt.content, prompt.restore)
             if add_special_tokens:
-                prefix = self.lexicon.prefix
-                symbols = ([] if symbols[: len(prefix)] == prefix else prefix) + symbols + self.lexicon.suffix
+                prefix = self.tokenizer.prefix
+                symbols = ([] if symbols[: len(prefix)] == prefix else prefix) + symbols + self.tokenizer.suffix
         else:
             symbols = list(prompt.content)
-            hidden = any(self.lexicon.control.get(self.family.tags[m], 0) >= UNLISTED for m, _ in plans)
+            hidden = any(self.tokenizer.control.get(self.family.tags[m], 0) >= UNLISTED for m, _ in plans)
             if hidden or any(self._is_text(edge) for content in contents for edge in (content[0], content[-1])):
                 symbols = await self._through_text(symbols)
 
@@ -84,7 +84,7 @@ class Layout:
             # Text at an edge may have merged with its neighbours, so a span runs from one control token to another.
             first, stop = at + self._is_text(content[0]), at + len(content) - self._is_text(content[-1])
             offset, end = int(starts[first]), int(starts[stop])
-            mask = ids[offset:end] == self.lexicon.control[plan.embed]
+            mask = ids[offset:end] == self.tokenizer.control[plan.embed]
             spans.append(PlaceholderRange(offset, end - offset, None if mask.all() else mask))
         return Row(ids, spans)
 
@@ -98,8 +98,8 @@ class Layout:
         if trusted:
             ids = await self.plain(Prompt(answer))
         else:
-            ids = (await self.lexicon.encode([answer], True, self.shelf))[answer].tolist()
-        if (end := self.lexicon.named_id("eos_token")) is not None:
+            ids = (await self.tokenizer.encode([answer], True, self.cache))[answer].tolist()
+        if (end := self.tokenizer.named_id("eos_token")) is not None:
             ids.append(end)
         return Row(np.concatenate([row.ids, np.array(ids, np.int64)]), row.spans, len(ids))
 
@@ -121,12 +121,12 @@ class Layout:
         return symbol >= STAND_IN and isinstance(self.stand_ins[symbol - STAND_IN], str)
 
     def _symbols(self, text: str, restore: Callable[[str], str] = str) -> list[int]:
-        control = self.lexicon.control
-        pieces = enumerate(self.lexicon.split(text))
+        control = self.tokenizer.control
+        pieces = enumerate(self.tokenizer.split(text))
         return [control[piece] if at % 2 else self._stand_in(restore(piece)) for at, piece in pieces if piece]
 
     def _content(self, plan: Plan) -> list[int]:
-        embed = self.lexicon.control.get(plan.embed, UNLISTED)
+        embed = self.tokenizer.control.get(plan.embed, UNLISTED)
         if embed >= UNLISTED:
             raise InlaidError("model_format", f"the model's tokenizer has no added token {plan.embed!r}")
         if plan.embed not in plan.text:
@@ -144,12 +144,12 @@ class Layout:
     async def _through_text(self, ids: list[int]) -> list[int]:
         """Turn the ids between control tokens back into text, in which only unlisted tags count as markers."""
         symbols: list[int] = []
-        for is_control, run in groupby(ids, self.lexicon.spelling.__contains__):
+        for is_control, run in groupby(ids, self.tokenizer.spelling.__contains__):
             if is_control:
                 symbols += run
                 continue
-            for symbol in self._symbols(await self.lexicon.decode(list(run))):
-                symbols.append(symbol if symbol >= UNLISTED else self._stand_in(self.lexicon.spelling[symbol]))
+            for symbol in self._symbols(await self.tokenizer.decode(list(run))):
+                symbols.append(symbol if symbol >= UNLISTED else self._stand_in(self.tokenizer.spelling[symbol]))
         return symbols
 
     def _check_counts(
@@ -187,12 +187,12 @@ class Layout:
                 text_at = at
 
         texts = {at: self._stripped(value, symbols, at) for at, value in values.items() if isinstance(value, str)}
-        opens = len(self.lexicon.prefix) if symbols[: len(self.lexicon.prefix)] == self.lexicon.prefix else 0
+        opens = len(self.tokenizer.prefix) if symbols[: len(self.tokenizer.prefix)] == self.tokenizer.prefix else 0
         sentinels = self.family.sentinels.values()
         fresh = {at for at in texts if at == opens or (at and symbols[at - 1] in sentinels)}
         for opening in (True, False):
             chosen = {at: text for at, text in texts.items() if (at in fresh) == opening}
-            encoded = await self.lexicon.encode(chosen.values(), opening, self.shelf)
+            encoded = await self.tokenizer.encode(chosen.values(), opening, self.cache)
             values |= {at: encoded[text] for at, text in chosen.items()}
 
         lengths = np.ones(len(array), np.intp)
@@ -207,6 +207,6 @@ class Layout:
         after = at + 1
         while after < len(symbols) and self._is_text(symbols[after]) and text:
             after += 1
-        if at and self.lexicon.strips(symbols[at - 1], "rstrip"):
+        if at and self.tokenizer.strips(symbols[at - 1], "rstrip"):
             text = text.lstrip()
-        return text.rstrip() if after < len(symbols) and self.lexicon.strips(symbols[after], "lstrip") else text
+        return text.rstrip() if after < len(symbols) and self.tokenizer.strips(symbols[after], "lstrip") else text

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from inlaid.core.cache import Shelf
+from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.folder import Folder
 from inlaid.core.host import AddedToken, Array, HostFailure, Vocabulary
@@ -19,7 +19,7 @@ UNLISTED = 1 << 40
 _MODELS_OWN = re.compile("think|tool_call|reasoning", re.IGNORECASE)
 
 
-class Lexicon:
+class Tokenizer:
     def __init__(self, folder: Folder, vocabulary: Vocabulary) -> None:
         self.host, self.ref = folder.host, vocabulary["ref"]
         self.size, self.prefix, self.suffix = vocabulary["size"], vocabulary["prefix"], vocabulary["suffix"]
@@ -49,11 +49,11 @@ class Lexicon:
             if failure.kind == "unavailable":
                 raise folder.error("unavailable", f"reading {name} needs {failure.detail}") from None
             raise await folder.damaged(name, failure.detail) from None
-        lexicon = cls(folder, vocabulary)
-        lexicon._lead = lead
-        await lexicon._find_control_tokens(folder, family)
-        await lexicon._find_words(family)
-        return lexicon
+        tokenizer = cls(folder, vocabulary)
+        tokenizer._lead = lead
+        await tokenizer._find_control_tokens(folder, family)
+        await tokenizer._find_words(family)
+        return tokenizer
 
     async def _find_control_tokens(self, folder: Folder, family: Family) -> None:
         """Control tokens are the special ones, and the added ones that the template or the family writes."""
@@ -112,15 +112,15 @@ class Lexicon:
     def pad_id(self) -> int:
         return next((n for n in map(self.named_id, ("pad_token", "eos_token")) if n is not None), 0)
 
-    async def encode(self, texts: Iterable[str], opening: bool, shelf: Shelf) -> dict[str, Array]:
+    async def encode(self, texts: Iterable[str], opening: bool, cache: ScopedCache) -> dict[str, Array]:
         """Plain texts' ids. They are remembered, so that a conversation's history is not tokenized again."""
-        found = {text: shelf.get("text", opening, text) for text in texts}
+        found = {text: cache.get("text", opening, text) for text in texts}
         if missing := [text for text, ids in found.items() if ids is None]:
             lead = self._lead if opening else ""
             encoded = await self._encode([text and lead + _well_formed(text) for text in missing], opening)
             for text, ids in zip(missing, encoded, strict=True):
                 found[text] = await self._spell_out(ids) if self._is_control[ids].any() else ids.copy()
-                shelf.put("text", opening, text, value=found[text], size=found[text].nbytes + 4 * len(text))
+                cache.put("text", opening, text, value=found[text], size=found[text].nbytes + 4 * len(text))
         return found
 
     async def _encode(self, texts: Sequence[str], opening: bool) -> list[Array]:
