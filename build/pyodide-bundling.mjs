@@ -1,4 +1,4 @@
-/** What esbuild needs in order to bundle `js/worker/python.ts`. */
+/** What esbuild needs in order to bundle `js/worker/bridge/python.ts`. */
 
 import { readFile } from "node:fs/promises";
 

@@ -19,7 +19,7 @@ const PYODIDE = dirname(fileURLToPath(import.meta.resolve("pyodide")));
 const REQUIREMENTS = join(ROOT, "build", "runtime-requirements.txt");
 const LICENSES = join(ROOT, "build", "licenses", "python");
 const COMPILER = ["bytecode.py", "shipped.py", "trimming.py"];
-const CORE_FILE = /^inlaid\/(__init__\.py|(bridge|core|families|prompt)\/.*\.(py|onnx))$/;
+const CORE_FILE = /^inlaid\/((__init__|errors)\.py|(bridge|core|families|prompt)\/.*\.(py|onnx))$/;
 
 /** Writes `PYTHON_ASSETS` and their licences into `outDir`. Only the first build is slow. */
 export async function buildRuntime(outDir) {

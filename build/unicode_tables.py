@@ -1,4 +1,4 @@
-"""Writes `js/worker/unicode.json`: Unicode as the tokenizers library knows it.
+"""Writes `js/worker/tokenizer/unicode.json`: Unicode as the tokenizers library knows it.
 
 Each JavaScript engine has its own version of Unicode, and the library has three: its patterns', its digit test's and
 its normalizers'. With these tables every engine splits and normalizes a text as the library does. Run this again
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-TARGET = Path(__file__).parents[1] / "js/worker/unicode.json"
+TARGET = Path(__file__).parents[1] / "js/worker/tokenizer/unicode.json"
 PROPERTIES = ("L", "Ll", "Lm", "Lo", "Lt", "Lu", "M", "N", "Nd", "P", "S", "Han")
 # The planes left out hold only private-use characters, or nothing.
 CHARACTERS = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE1000)]))

@@ -41,7 +41,7 @@ export type ToWorker =
   | { assets: Assets; base: string }
   | ({ task: number } & ({ call: Call } | { abort: true } | { read: number; bytes?: ArrayBuffer }));
 
-/** A buffer on its way from a lane to the caller, in whatever form the platform moves best. */
+/** A buffer on its way from a pixel worker to the caller, in whatever form the platform moves best. */
 export type Parcel = Transferable;
 /** A parcel, and the tensors in a value that still lack their `data`, each with the element that it starts at. */
 export type Shipment = [parcel: Parcel, tensors: [tensor: Tensor, start: number][]];

@@ -1,6 +1,7 @@
 /** Pictures in a browser, by its own decoders. */
-import { decodeWith, failAsDamaged } from "../worker/decoding";
+
 import { type Decoded, HostFailure, type Pictures } from "../worker/host";
+import { decodeWith, failAsDamaged } from "../worker/media/decoding";
 import { AS_STORED, readBack } from "./readback";
 import { frames, probeVideo } from "./video";
 

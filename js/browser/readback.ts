@@ -4,9 +4,10 @@
  * Privacy modes add noise to what a canvas gives back, and do not say so. A route is therefore used only after it has
  * returned a known picture exactly.
  */
-import { alphaIsAll, exifOrientation } from "../worker/decoding";
+
+import { borrow, giveBack } from "../worker/graphs/pool";
 import { type Decoded, HostFailure } from "../worker/host";
-import { borrow, giveBack } from "../worker/pool";
+import { alphaIsAll, exifOrientation } from "../worker/media/decoding";
 
 export const AS_STORED: ImageBitmapOptions = { premultiplyAlpha: "none", colorSpaceConversion: "none" };
 

@@ -1,7 +1,7 @@
 /** Video files in a browser, decoded by WebCodecs. */
 import { BufferSource, EncodedPacketSink, Input, MATROSKA, MP4, QTFF, VideoSampleSink, WEBM } from "mediabunny";
-import { readClip, readFrames } from "../worker/clips";
 import { HostFailure, type Pictures } from "../worker/host";
+import { readClip, readFrames } from "../worker/media/clips";
 
 const library = { BufferSource, EncodedPacketSink, Input, MATROSKA, MP4, QTFF, VideoSampleSink, WEBM };
 

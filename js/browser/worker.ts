@@ -1,9 +1,9 @@
 /** The browser's worker. */
 
 import { sha256 } from "hash-wasm";
+import { loadWasm, wasmBinary } from "../worker/graphs/wasm";
 import { serve } from "../worker/serve";
 import type { System } from "../worker/system";
-import { loadWasm, wasmBinary } from "../worker/wasm";
 import { downloads } from "./downloads";
 import { avoidNarrowSubgroups, describeGpu } from "./gpu";
 import { fromBitmap, pictures } from "./pictures";
@@ -38,9 +38,9 @@ const system: System = {
     return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
   },
 
-  lanes: Math.min(cores, 4),
+  pixelWorkers: Math.min(cores, 4),
 
-  spawnLane(onMessage, onDeath) {
+  spawnPixelWorker(onMessage, onDeath) {
     const worker = new Worker(location.href, { type: "module", name: "inlaid pixels" });
     worker.onmessage = ({ data }) => onMessage(data);
     worker.onerror = (event) => {
@@ -51,7 +51,7 @@ const system: System = {
   },
 
   wrap: (buffer) => buffer, // through a port, Chromium would copy it
-  laneBinary: (assets) => wasmBinary(assets.ortWasm, system.asset),
+  pixelWorkerBinary: (assets) => wasmBinary(assets.ortWasm, system.asset),
 
   devices: async () => [await describeGpu(), { name: "wasm", half: false, problem: null, emulated: false }],
 

@@ -1,7 +1,7 @@
 /** BMP files, which sharp does not read. */
 import { decode } from "bmp-ts";
-import { alphaIsAll } from "../worker/decoding";
 import type { Bytes, Decoded } from "../worker/host";
+import { alphaIsAll } from "../worker/media/decoding";
 
 export async function readBmp({ buffer, byteOffset, length }: Bytes): Promise<Decoded> {
   const bytes = Buffer.from(buffer, byteOffset, length);

@@ -1,7 +1,8 @@
 /** Pictures in Node, by sharp, which is loaded by the first decode. */
-import { alphaIsAll, decodeWith } from "../worker/decoding";
+
+import { discard } from "../worker/graphs/pool";
 import { type Bytes, type Container, type Decoded, HostFailure, type Pictures } from "../worker/host";
-import { discard } from "../worker/pool";
+import { alphaIsAll, decodeWith } from "../worker/media/decoding";
 import { readBmp } from "./bmp";
 import { frames, probeVideo } from "./video";
 

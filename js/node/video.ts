@@ -1,6 +1,7 @@
 /** Video files in Node, decoded by @mediabunny/server. That carries FFmpeg, so only those who need it install it. */
-import { type Library, readClip, readFrames } from "../worker/clips";
+
 import { HostFailure, type Pictures } from "../worker/host";
+import { type Library, readClip, readFrames } from "../worker/media/clips";
 
 export const probeVideo: Pictures["probeVideo"] = async (bytes, format) => readClip(await load(), bytes, format);
 

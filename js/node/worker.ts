@@ -5,9 +5,9 @@ import { readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { setImmediate } from "node:timers/promises";
 import { parentPort, Worker, workerData } from "node:worker_threads";
+import { loadWasm } from "../worker/graphs/wasm";
 import { serve } from "../worker/serve";
 import type { Runtime, System } from "../worker/system";
-import { loadWasm } from "../worker/wasm";
 import { disk, downloads } from "./disk";
 import { loadThrough } from "./exit";
 import { pictures } from "./pictures";
@@ -28,9 +28,9 @@ const system: System = {
   downloads,
   disk,
 
-  lanes: cores,
+  pixelWorkers: cores,
 
-  spawnLane(onMessage, onDeath) {
+  spawnPixelWorker(onMessage, onDeath) {
     const worker = new Worker(new URL(import.meta.url), { name: "inlaid pixels", workerData });
     worker.on("message", onMessage);
     worker.on("error", (error) => onDeath(error.message));

@@ -1,17 +1,18 @@
 /** The worker's life: start Python, then run calls as they come. */
 
 import type { Assets, Call, CallEvent, Location, Outcome, ToWorker } from "../api/protocol";
-import { Blobs } from "./blobs";
-import { type Bridge, runCall } from "./core";
-import { Folder, type Watch } from "./folder";
-import { answer, type ToLane } from "./lane";
-import { Lanes } from "./lanes";
-import { startPython } from "./python";
+import { type Bridge, runCall } from "./bridge/calls";
+import { startPython } from "./bridge/python";
+import { type Delivery, deliver } from "./bridge/results";
+import { Held, heldCount } from "./bridge/wire";
+import type { ToPixelWorker } from "./graphs/orders";
+import { answer } from "./graphs/pixel-worker";
+import { PixelWorkers } from "./graphs/pixel-workers";
+import { Folder, type Watch } from "./loading/folder";
+import { Blobs } from "./media/blobs";
 import { Queues } from "./queue";
-import { type Delivery, deliver } from "./results";
 import { services } from "./services";
 import type { System } from "./system";
-import { Held, heldCount } from "./wire";
 
 /** These take turns on one model, so that a question finds the features of a picture that was still being encoded. */
 const IN_TURN = ["load", "encode", "generate", "dispose"];
@@ -21,10 +22,10 @@ type Emscripten = { _module: { HEAP8: Int8Array } };
 const failure = (name: string, code: string, message: string): Delivery => ({ error: { name, code, message } });
 
 /** Returns the handler for the worker's messages. */
-export function serve(system: System): (message: ToWorker | ToLane) => void {
+export function serve(system: System): (message: ToWorker | ToPixelWorker) => void {
   const running = new Map<number, { target: number; controller: AbortController; blobs: Blobs }>();
   const turns = new Queues<number>();
-  let setup: { assets: Assets; base: string; bridge: Promise<Bridge>; lanes: Lanes };
+  let setup: { assets: Assets; base: string; bridge: Promise<Bridge>; pixelWorkers: PixelWorkers };
 
   async function startBridge(assets: Assets): Promise<Bridge> {
     const python = await startPython(assets, system.asset);
@@ -40,7 +41,7 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
       const folder = new Folder(system, call.arguments[1] as Location);
       folder.prefetch(["config.json", "tokenizer.json"], watch);
       call.arguments[1] = new Held(folder);
-      call.arguments.push(system.lanes);
+      call.arguments.push(system.pixelWorkers);
       watch.report({ stage: "start", done: 0, total: 1 });
     }
     let bridge: Bridge;
@@ -54,9 +55,9 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     const finish = async (outcome: Outcome) =>
       "error" in outcome
         ? outcome
-        : deliver(outcome.value, setup.lanes).catch((error) => failure("InlaidError", "runtime", error.detail));
+        : deliver(outcome.value, setup.pixelWorkers).catch((error) => failure("InlaidError", "runtime", error.detail));
     const context = {
-      services: services(system, setup.assets, setup.lanes, { base: setup.base, blobs }, watch),
+      services: services(system, setup.assets, setup.pixelWorkers, { base: setup.base, blobs }, watch),
       signal,
       emit,
       pause: system.pause,
@@ -83,13 +84,17 @@ export function serve(system: System): (message: ToWorker | ToLane) => void {
     running.delete(task);
     const { transfer = [], ...outcome } = delivery;
     system.post({ task, ...outcome }, transfer);
-    if (method === "load" && "value" in outcome) setup.lanes.warm();
+    if (method === "load" && "value" in outcome) setup.pixelWorkers.warm();
   }
 
   return (message) => {
     if ("order" in message) answer(system, message);
     else if ("assets" in message) {
-      setup = { ...message, bridge: startBridge(message.assets), lanes: new Lanes(system, message.assets) };
+      setup = {
+        ...message,
+        bridge: startBridge(message.assets),
+        pixelWorkers: new PixelWorkers(system, message.assets),
+      };
       setup.bridge.catch(() => {}); // each call reports it
     } else if ("abort" in message) running.get(message.task)?.controller.abort();
     else if ("read" in message) running.get(message.task)?.blobs.receive(message.read, message.bytes);

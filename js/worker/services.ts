@@ -1,17 +1,17 @@
 /** Every service of `inlaid/core/host.py`, for one call. */
 
 import type { Assets } from "../api/protocol";
-import type { Folder, Watch } from "./folder";
-import { graphServices } from "./graphs";
-import type { Lanes } from "./lanes";
-import { type Caller, mediaServices } from "./media";
+import { Copied, Held } from "./bridge/wire";
+import type { PixelWorkers } from "./graphs/pixel-workers";
+import { graphServices } from "./graphs/services";
+import type { Folder, Watch } from "./loading/folder";
+import { type Caller, mediaServices } from "./media/services";
 import type { Stored, System } from "./system";
-import { type Tiktoken, Tokenizer } from "./tokenizer";
-import { Copied, Held } from "./wire";
+import { type Tiktoken, Tokenizer } from "./tokenizer/tokenizer";
 
-export function services(system: System, assets: Assets, lanes: Lanes, caller: Caller, watch: Watch) {
+export function services(system: System, assets: Assets, pixelWorkers: PixelWorkers, caller: Caller, watch: Watch) {
   return {
-    ...graphServices(system, assets, lanes),
+    ...graphServices(system, assets, pixelWorkers),
     ...mediaServices(system, caller, watch.signal),
 
     has_files: (folder: Folder, names: string[]) => Promise.all(names.map((name) => folder.has(name, watch))),

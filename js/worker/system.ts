@@ -2,9 +2,8 @@
 
 import type * as Ort from "onnxruntime-common";
 import type { Assets, FromWorker, Parcel } from "../api/protocol";
+import type { FromPixelWorker, PixelWorker } from "./graphs/orders";
 import type { Bytes, Decoded, Pictures } from "./host";
-import type { FromLane } from "./lane";
-import type { Lane } from "./lanes";
 
 export type Runtime = Pick<typeof Ort, "InferenceSession" | "Tensor">;
 
@@ -30,7 +29,7 @@ export interface Downloads {
 }
 
 export interface System {
-  post(message: FromWorker | FromLane, transfer: Transferable[]): void;
+  post(message: FromWorker | FromPixelWorker, transfer: Transferable[]): void;
   /** Lets messages in, such as one that cancels the call. */
   pause(): Promise<unknown>;
   asset(url: string): Promise<Response>;
@@ -41,13 +40,13 @@ export interface System {
   /** Only where there is a file system. `find` also finds a folder, whose URL ends in a slash. */
   disk?: { read(path: string, maxBytes: number): Promise<Bytes>; find(url: URL): Promise<Stored | undefined> };
   /** How many workers run pixel jobs. */
-  lanes: number;
-  spawnLane(onMessage: (message: FromLane) => void, onDeath: (cause: string) => void): Lane;
+  pixelWorkers: number;
+  spawnPixelWorker(onMessage: (message: FromPixelWorker) => void, onDeath: (cause: string) => void): PixelWorker;
   wrap(buffer: ArrayBuffer): Parcel;
-  /** ONNX Runtime's WebAssembly, where each lane would otherwise download it again. */
-  laneBinary?(assets: Assets): Promise<Blob>;
+  /** ONNX Runtime's WebAssembly, where each pixel worker would otherwise download it again. */
+  pixelWorkerBinary?(assets: Assets): Promise<Blob>;
   /** Best first. */
   devices(): Promise<Device[]>;
-  /** ONNX Runtime for a device, or with none a single thread for a lane. */
+  /** ONNX Runtime for a device, or with none a single thread for a pixel worker. */
   runtime(device: string | null, assets: Assets): Promise<{ ort: Runtime; provider: string }>;
 }

@@ -1,7 +1,7 @@
 """The core as JavaScript sees it: two functions that run a call up to its next request of the host.
 
 JavaScript does what is asked and resumes the call with the answer, so Python needs no event loop, and no Python
-object ever crosses over. `js/worker/core.ts` is the other half.
+object ever crosses over. `js/worker/bridge/calls.ts` is the other half.
 """
 
 import gc

@@ -1,4 +1,4 @@
-"""Values between Python and JavaScript. `js/worker/wire.ts` is the other half.
+"""Values between Python and JavaScript. `js/worker/bridge/wire.ts` is the other half.
 
 Whatever JSON cannot hold is an object with the key `TAG`, which JavaScript refuses in a caller's own data.
 A packet is the length of the JSON, the JSON, and the bytes that it refers to, each at a multiple of 8. That is one

@@ -1,0 +1,63 @@
+/** ONNX Runtime's sessions, on any of its builds. */
+
+import type * as Ort from "onnxruntime-common";
+import type { Assets } from "../../api/protocol";
+import type { Tensor } from "../../api/tensor";
+import { HostFailure } from "../host";
+import { Queues } from "../queue";
+import type { Runtime, Stored, System } from "../system";
+
+export interface Session {
+  ort: Runtime;
+  session: Ort.InferenceSession;
+}
+
+export type Feeds = Record<string, Tensor | Ort.Tensor>;
+
+/** The WebAssembly builds can do one thing at a time. */
+const turns = new Queues<Runtime>();
+
+export async function inTurn<T>(ort: Runtime, task: () => Promise<T>): Promise<T> {
+  try {
+    return await turns.run(ort, task);
+  } catch (error) {
+    // A failed allocation in WebAssembly is thrown as a bare address.
+    throw new HostFailure("runtime", typeof error === "number" ? "it ran out of memory" : (error as Error).message);
+  }
+}
+
+export function forRuntime(ort: Runtime, feeds: Feeds): Record<string, Ort.Tensor> {
+  const convert = (tensor: Feeds[string]) =>
+    "location" in tensor ? tensor : new ort.Tensor(tensor.type, tensor.data as never, tensor.dims);
+  return Object.fromEntries(Object.entries(feeds).map(([name, tensor]) => [name, convert(tensor)]));
+}
+
+/** `model` is a model's file, or the bytes of one of the core's own small graphs. */
+export async function createSession(
+  system: System,
+  assets: Assets,
+  model: Stored | Uint8Array,
+  data: Record<string, Stored>,
+  device: string | null,
+): Promise<Session> {
+  const { ort, provider } = await system.runtime(device, assets);
+  const [native, small] = [provider === "cpu", model instanceof Uint8Array];
+  const bytes = async ({ blob }: Stored) => new Uint8Array(await blob.arrayBuffer());
+  const options: Ort.InferenceSession.SessionOptions = {
+    executionProviders: [provider],
+    logSeverityLevel: 4,
+    enableMemPattern: false, // it would remember a plan for every shape that it meets
+    enableCpuMemArena: true,
+  };
+  if (provider === "webgpu") options.preferredOutputLocation = "gpu-buffer";
+  if (native) {
+    options.extra = { session: { force_spinning_stop: "1" } }; // each session has threads of its own
+    if (small) options.intraOpNumThreads = 1;
+  } else {
+    const files = Object.entries(data).map(async ([path, file]) => ({ path, data: await bytes(file) }));
+    options.externalData = await Promise.all(files);
+  }
+  const source = model instanceof Uint8Array ? model : (native && model.path) || (await bytes(model));
+  const session = await inTurn(ort, () => ort.InferenceSession.create(source as string, options));
+  return { ort, session };
+}
