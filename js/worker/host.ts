@@ -1,4 +1,4 @@
-/** What the Python core asks of JavaScript. `py/inlaid/core/host.py` documents each service. */
+/** What the Python core asks of JavaScript. `py/inlaid/core/host/` documents each service. */
 
 /** A file's bytes. They always sit in a plain, unshared buffer. */
 export type Bytes = Uint8Array<ArrayBuffer>;

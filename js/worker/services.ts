@@ -1,4 +1,4 @@
-/** Every service of `inlaid/core/host.py`, for one call. */
+/** Every service of `inlaid/core/host/`, for one call. */
 
 import type { Assets } from "../api/protocol";
 import { Copied, Held } from "./bridge/wire";

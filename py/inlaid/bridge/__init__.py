@@ -10,7 +10,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from inlaid.bridge import calls, wire
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.core.progress import cancelled
 from inlaid.errors import InlaidError, InputError
 

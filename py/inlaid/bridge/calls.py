@@ -10,8 +10,10 @@ from typing import Any, cast
 
 from inlaid.bridge import wire
 from inlaid.core.folder import Folder
-from inlaid.core.host import Host, Part
-from inlaid.core.options import Chat, Limits, Loading, Request, Running, Sampling
+from inlaid.core.generation.options import Sampling
+from inlaid.core.host import Host
+from inlaid.core.host.values import Part
+from inlaid.core.options import Chat, Limits, Loading, Request, Running
 from inlaid.core.outputs.inputs import Inputs, merge
 from inlaid.core.processor import Processor
 from inlaid.core.progress import Progress

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pyodide.ffi import to_js
 
-from inlaid.core.host import Part
+from inlaid.core.host.values import Part
 
 TAG = "\0"
 HEAD = 4  # bytes, which hold the length of the JSON

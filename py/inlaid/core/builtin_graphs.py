@@ -2,7 +2,8 @@
 
 import pkgutil
 
-from inlaid.core.host import Host, Ref
+from inlaid.core.host import Host
+from inlaid.core.host.values import Ref
 
 
 class BuiltinGraphs:

@@ -4,7 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any, Self
 
-from inlaid.core.host import File, Host, HostFailure, Ref
+from inlaid.core.host import Host
+from inlaid.core.host.files import File
+from inlaid.core.host.values import HostFailure, Ref
 from inlaid.errors import InlaidError
 
 FORMAT = 1  # the newest layout of exported folders that this release reads

@@ -7,7 +7,7 @@ from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, uni
 from inlaid.core.family.family import Family, Filter
 from inlaid.core.family.plan import Media, Picture, Plan, Sheet
 from inlaid.core.folder import Folder
-from inlaid.core.host import Tiktoken
+from inlaid.core.host.tokenizers import Tiktoken
 from inlaid.core.validation import Count, Positive, Side, Whole
 from inlaid.errors import InputError
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 
 
 class Block(NamedTuple):

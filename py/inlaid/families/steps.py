@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 from inlaid.families import Batch, Family, InputError, Media, Picture, Pixels, Placed, Side, units
 
 CLIP_COLOURS = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from inlaid.core import processor
 from inlaid.core.folder import Folder
 from inlaid.core.generation import encoder, model
-from inlaid.core.host import Array, HostFailure
+from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.options import Loading, Running
 from inlaid.core.outputs.dummy import dummy_inputs
 from inlaid.core.outputs.inputs import Inputs

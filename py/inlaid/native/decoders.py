@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
-from inlaid.core.host import Array, Container, Decoded, HostFailure
+from inlaid.core.host.pictures import Container, Decoded
+from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels, load_pixels
 from inlaid.native.sync import run_sync

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.native import workers
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")

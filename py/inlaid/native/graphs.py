@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from inlaid.core.host import Array, Device, Graph, HostFailure, Job, Part, Port, Ref, Tensor
+from inlaid.core.host.graphs import Device, Graph, Job, Port
+from inlaid.core.host.values import Array, HostFailure, Part, Ref, Tensor
 from inlaid.native import workers
 
 _TYPES = {"float": "float32", "double": "float64"}

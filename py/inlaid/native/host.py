@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from inlaid.core.host import Array, Clip, Container, Decoded, File, HostFailure, Tensor, Tiktoken, Vocabulary
+from inlaid.core.host.files import File
+from inlaid.core.host.pictures import Clip, Container, Decoded
+from inlaid.core.host.tokenizers import Tiktoken, Vocabulary
+from inlaid.core.host.values import Array, HostFailure, Tensor
 from inlaid.native import sources, video
 from inlaid.native.folders import Store
 from inlaid.native.graphs import Graphs

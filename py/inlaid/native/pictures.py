@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from inlaid.core.host import Container, Decoded, Header, HostFailure
+from inlaid.core.host.pictures import Container, Decoded, Header
+from inlaid.core.host.values import HostFailure
 from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.decoders import DECODERS

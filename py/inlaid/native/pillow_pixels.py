@@ -7,7 +7,8 @@ in its own layout of one or four bytes a pixel.
 import numpy as np
 from PIL import Image, ImageFile
 
-from inlaid.core.host import Array, Decoded
+from inlaid.core.host.pictures import Decoded
+from inlaid.core.host.values import Array
 
 # Modes that the core takes as Pillow stores them, each with the buffer mode of the same layout.
 _LAYOUTS = {"L": "L", "RGB": "RGBX", "RGBX": "RGBX", "RGBA": "RGBA"}

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from inlaid.core.host import Container, Decoded, File, HostFailure
+from inlaid.core.host.files import File
+from inlaid.core.host.pictures import Container, Decoded
+from inlaid.core.host.values import HostFailure
 from inlaid.native import pictures, workers
 
 

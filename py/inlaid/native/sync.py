@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 
 _T = TypeVar("_T")
 

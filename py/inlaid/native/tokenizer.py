@@ -10,7 +10,8 @@ from typing import Any
 import tokenizers
 from tokenizers import pre_tokenizers
 
-from inlaid.core.host import AddedToken, HostFailure, Tiktoken
+from inlaid.core.host.tokenizers import AddedToken, Tiktoken
+from inlaid.core.host.values import HostFailure
 
 
 class Tokenizer:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inlaid.core.host import Clip, Decoded, HostFailure
+from inlaid.core.host.pictures import Clip, Decoded
+from inlaid.core.host.values import HostFailure
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream

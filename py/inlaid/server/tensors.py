@@ -7,7 +7,7 @@ import numpy as np
 from fastapi import APIRouter, Response
 from safetensors.numpy import save
 
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 from inlaid.prompt import PlaceholderRange
 from inlaid.server.caller import Calling
 from inlaid.server.errors import dump

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from inlaid.core.family.plan import Media, Plan
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 from inlaid.prompt import PlaceholderRange
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from inlaid.core.family.batch import Batch, Output
 from inlaid.core.family.plan import Media, Plan
 from inlaid.core.folder import Folder
-from inlaid.core.host import Tiktoken
+from inlaid.core.host.tokenizers import Tiktoken
 from inlaid.core.pixels.packing import Normal
 from inlaid.core.validation import Positive, Settings, show
 from inlaid.errors import InputError

@@ -8,7 +8,8 @@ import numpy as np
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.folder import Folder
-from inlaid.core.host import Array, Graph, Part, Tensor
+from inlaid.core.host.graphs import Graph
+from inlaid.core.host.values import Array, Part, Tensor
 
 _KNOWN = {"inputs_embeds", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep", "logits_to_keep"}
 _PAST = "past_key_values"

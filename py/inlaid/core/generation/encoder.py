@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from inlaid.core.generation import loading
-from inlaid.core.host import Array, Device, Graph, HostFailure, Part, Tensor
+from inlaid.core.host.graphs import Device, Graph
+from inlaid.core.host.values import Array, HostFailure, Part, Tensor
 from inlaid.core.media.items import Item
 from inlaid.core.options import Running
 from inlaid.core.processor import Options, Processor

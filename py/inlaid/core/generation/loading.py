@@ -7,7 +7,9 @@ import numpy as np
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.folder import Folder
-from inlaid.core.host import Array, Device, Graph, Host, HostFailure, Part
+from inlaid.core.host import Host
+from inlaid.core.host.graphs import Device, Graph
+from inlaid.core.host.values import Array, HostFailure, Part
 from inlaid.core.options import Running
 from inlaid.core.validation import refuse_unknown
 from inlaid.errors import InlaidError, InputError

@@ -10,10 +10,11 @@ from inlaid.core.family.batch import embedded_positions
 from inlaid.core.generation.decoder import Decoder, Features, Past
 from inlaid.core.generation.detokenizer import Detokenizer
 from inlaid.core.generation.encoder import Encoder, finite, row_count
+from inlaid.core.generation.options import Sampling
 from inlaid.core.generation.prefix_cache import History, PrefixCache
 from inlaid.core.generation.sampling import Sampler
-from inlaid.core.host import Device, Graph
-from inlaid.core.options import Request, Running, Sampling
+from inlaid.core.host.graphs import Device, Graph
+from inlaid.core.options import Request, Running
 from inlaid.core.outputs.collate import Prepared
 from inlaid.core.processor import Options, Processor
 from inlaid.core.progress import Progress

@@ -8,7 +8,7 @@ import numpy as np
 
 from inlaid.core.cache import Cache
 from inlaid.core.generation.decoder import Past
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 
 
 class History(NamedTuple):

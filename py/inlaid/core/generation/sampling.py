@@ -5,8 +5,8 @@ from random import Random
 
 import numpy as np
 
-from inlaid.core.host import Array
-from inlaid.core.options import Sampling
+from inlaid.core.generation.options import Sampling
+from inlaid.core.host.values import Array
 from inlaid.errors import InlaidError
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.family.plan import Media, Picture, Plan
-from inlaid.core.host import Array, Host, HostFailure
+from inlaid.core.host import Host
+from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.media.formats.clips import frame_rate
 from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.sources import Opened, Opener, explain

@@ -11,7 +11,10 @@ from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
 
 import numpy as np
 
-from inlaid.core.host import Container, Decoded, File, Header, Host, HostFailure, Ref, Tensor
+from inlaid.core.host import Host
+from inlaid.core.host.files import File
+from inlaid.core.host.pictures import Container, Decoded, Header
+from inlaid.core.host.values import HostFailure, Ref, Tensor
 from inlaid.core.media.formats import clips, pictures
 from inlaid.core.media.formats.reading import Reader
 from inlaid.core.options import Limits, Request

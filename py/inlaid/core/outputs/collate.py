@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
-from inlaid.core.host import Part, Tensor
+from inlaid.core.host.values import Part, Tensor
 from inlaid.core.media.items import Item
 from inlaid.core.pixels.pipeline import PixelPipeline
 from inlaid.core.progress import Progress

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from inlaid.core.family.batch import embedded_positions
-from inlaid.core.host import Array, Part
+from inlaid.core.host.values import Array, Part
 from inlaid.errors import InputError
 from inlaid.prompt import PlaceholderRange
 

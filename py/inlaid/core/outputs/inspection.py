@@ -7,7 +7,8 @@ import numpy as np
 
 from inlaid.core.family.batch import embedded_positions
 from inlaid.core.family.plan import Picture, Sheet
-from inlaid.core.host import Array, Host, Part
+from inlaid.core.host import Host
+from inlaid.core.host.values import Array, Part
 from inlaid.core.media.items import Item
 from inlaid.core.pixels.raster import Raster
 from inlaid.core.processor import Options, Processor

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from inlaid.core.family.plan import Sheet
-from inlaid.core.host import Array, Job, Part, Ref, Tensor
+from inlaid.core.host.graphs import Job
+from inlaid.core.host.values import Array, Part, Ref, Tensor
 from inlaid.core.pixels.raster import Raster, shares
 
 STEP = 1 << 16  # values that the graph handles at a time

@@ -5,7 +5,9 @@ from collections.abc import Hashable, Sequence
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.family.plan import Picture
-from inlaid.core.host import Decoded, HostFailure, Job, Tensor
+from inlaid.core.host.graphs import Job
+from inlaid.core.host.pictures import Decoded
+from inlaid.core.host.values import HostFailure, Tensor
 from inlaid.core.media.items import Item, missing
 from inlaid.core.media.sources import Opened, explain
 from inlaid.core.pixels.packing import pack

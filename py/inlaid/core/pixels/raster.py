@@ -13,7 +13,9 @@ import numpy as np
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.family.plan import Picture
-from inlaid.core.host import Array, Decoded, Job, Part, Tensor
+from inlaid.core.host.graphs import Job
+from inlaid.core.host.pictures import Decoded
+from inlaid.core.host.values import Array, Part, Tensor
 from inlaid.core.pixels.resample import Kernel, kernel
 
 CHANNELS = np.arange(3, dtype=np.int32)

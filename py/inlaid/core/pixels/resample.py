@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 
 LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 ONE = 1 << 22  # a weight of 1 in Pillow's fixed point

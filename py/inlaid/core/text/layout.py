@@ -16,7 +16,7 @@ import numpy as np
 from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.family.plan import Plan
-from inlaid.core.host import Array
+from inlaid.core.host.values import Array
 from inlaid.core.text.tokenizer import UNLISTED, Tokenizer
 from inlaid.errors import InlaidError, InputError
 from inlaid.prompt import (

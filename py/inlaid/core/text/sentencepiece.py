@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inlaid.core.folder import Folder
-from inlaid.core.host import File
+from inlaid.core.host.files import File
 from inlaid.core.text.tokenizer_overrides import JOIN_PIECES, MARK_SPACES
 
 FILE = "tokenizer.model"

@@ -9,7 +9,8 @@ import numpy as np
 from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.folder import Folder
-from inlaid.core.host import AddedToken, Array, HostFailure, Vocabulary
+from inlaid.core.host.tokenizers import AddedToken, Vocabulary
+from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.text import sentencepiece, tokenizer_overrides
 
 # A tag that the vocabulary lacks still has to be found and replaced. It gets an id from here on, until it is.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.core.media.formats.pictures import inspect
 from inlaid.core.media.formats.reading import Reader
 from support.conversations import noise

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from support.decoding import decode, probe
 from support.picture_files import save
 from support.pictures import cases, finish

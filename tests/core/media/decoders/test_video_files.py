@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from support.decoding import frames, probe_video
 from support.pictures import finish
 from support.videos import frame_index, make_video, video_frame

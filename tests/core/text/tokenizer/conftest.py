@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.native.tokenizer import Tokenizer
 from support.paths import EXTRA_MODELS, ROOT
 from support.real_model import smolvlm_configs

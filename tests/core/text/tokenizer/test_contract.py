@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tokenizers
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.native.tokenizer import Tokenizer
 from support import vocabularies
 from support.strings import awkward

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from inlaid.core.host import Box, HostFailure
+from inlaid.core.host.values import Box, HostFailure
 from inlaid.core.media.formats.reading import Reader
 
 

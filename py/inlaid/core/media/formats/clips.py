@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.core.media.formats import boxes
 from inlaid.core.media.formats.reading import Reader
 

@@ -4,7 +4,8 @@ import re
 import struct
 from collections.abc import Awaitable, Callable
 
-from inlaid.core.host import Container, Header, HostFailure
+from inlaid.core.host.pictures import Container, Header
+from inlaid.core.host.values import HostFailure
 from inlaid.core.media.formats import boxes, tiff
 from inlaid.core.media.formats.reading import EndsEarly, Reader
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from inlaid.core.host import HostFailure
+from inlaid.core.host.values import HostFailure
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 1 << 15, 1 << 21
 _MOST_READS = 1_000_000  # far more than a real file has parts

@@ -1,0 +1,73 @@
+"""The host's ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol, TypedDict
+
+from inlaid.core.host.values import Array, Part, Ref, Tensor
+
+
+class Job(NamedTuple):
+    """One run of a pixel graph, which reads `source` as its input `lines` and fills `target`."""
+
+    source: Part
+    graph: Ref
+    feeds: dict[str, Array]
+    target: Part
+
+
+class Port(TypedDict):
+    """A graph's input or output. A dimension is None where it may vary."""
+
+    name: str
+    dtype: str
+    shape: list[int | None]
+
+
+class Graph(TypedDict):
+    ref: Ref
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+class Device(TypedDict):
+    name: Literal["cpu", "cuda", "wasm", "webgpu"]
+    half: bool  # whether it computes in float16
+    problem: str | None  # why it cannot be used
+    emulated: bool  # a GPU that is really the CPU, and so is used only when it is asked for
+
+
+class Graphs(Protocol):
+    """ONNX Runtime. A failure in it is `HostFailure("runtime", its words)`."""
+
+    @property
+    def pixel_workers(self) -> int:
+        """How many jobs `compute` runs side by side."""
+
+    async def devices(self) -> list[Device]:
+        """Best first. The last is always usable."""
+
+    async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
+        """Load a graph and its external data files. With no device it is a pixel graph, for `compute`."""
+
+    async def run(self, graph: Ref, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}) -> dict[str, Tensor]:
+        """Run a graph. Its outputs stay on its device.
+
+        On "cpu" and "cuda", `over` may name an input for an output to be written over. That output is not returned.
+        """
+
+    async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
+        """Start on a tensor for the caller: zeros, with ones in the given half-open runs of elements.
+
+        The core may use it only as the target of jobs. It is made in the background, which `complete` waits for.
+        """
+
+    async def complete(self, pending: Sequence[Ref]) -> None: ...
+
+    async def zeros(self, dtype: str, shape: Sequence[int]) -> Tensor: ...
+
+    async def scratch(self, dtype: str, shape: Sequence[int]) -> Tensor:
+        """A tensor that jobs will fill and that no caller will see, so that its memory may have been used before."""
+
+    async def compute(self, jobs: Sequence[Job]) -> None: ...
+
+    async def read(self, part: Part) -> Array: ...
