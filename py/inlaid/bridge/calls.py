@@ -19,6 +19,7 @@ from inlaid.core.processor import Processor
 from inlaid.core.progress import Progress
 from inlaid.core.validation import refuse_unknown
 from inlaid.errors import InlaidError
+from inlaid.families import choose
 from inlaid.prompt import PlaceholderRange
 
 Emit = Callable[[Any], None]
@@ -96,7 +97,7 @@ async def _load(
     for source in families:
         _import_family(source)
     folder = await Folder(cast(Host, _JavaScriptHost(pixel_workers)), ref, name).load()
-    processor = await Processor.load(folder, settings.updated(options))
+    processor = await Processor.load(folder, choose(folder), settings.updated(options))
     if kind == "Processor":
         return processor, {}
 

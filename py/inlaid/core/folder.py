@@ -70,6 +70,11 @@ class Folder:
         return self.config.get("model_type")
 
     @property
+    def text_config(self) -> dict[str, Any]:
+        """The language model's settings, which a config keeps at its top or in a section of their own."""
+        return self.config | (self.config.get("text_config") or self.config.get("language_config") or {})
+
+    @property
     def processor_class(self) -> str | None:
         return (self.tokenizer | self.image | self.processor).get("processor_class")
 

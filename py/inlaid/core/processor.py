@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from inlaid import families
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.cache import Cache
+from inlaid.core.family.family import Family
 from inlaid.core.folder import Folder
 from inlaid.core.media.items import Item, Planner
 from inlaid.core.options import Limits, Loading
@@ -35,14 +35,13 @@ Options = Mapping[str, Any]
 class Processor:
     tokenizer: Tokenizer
 
-    def __init__(self, folder: Folder, loading: Loading) -> None:
+    def __init__(self, folder: Folder, kind: type[Family], loading: Loading) -> None:
         self.folder, self.host = folder, folder.host
         refuse_unknown(loading.limits, Limits.names(), "limit")
         self.limits = Limits().updated(loading.limits, "limits.")
         self.cache = Cache(loading.cache_bytes)
         self.graphs = BuiltinGraphs(self.host)
         self.pixels = PixelPipeline(self.graphs)
-        kind = families.choose(folder)
         try:
             self.family = kind().updated(kind.read(folder), "its setting ")
             self.video = self.family.updated(kind.read_video(folder), "its video setting ")
@@ -50,7 +49,7 @@ class Processor:
             raise folder.error("unsupported_setting", error.message) from None
         refuse_unknown(self.limits.per_modality, self.family.tags, "modality in limits.per_modality:")
 
-        text = folder.config | (folder.config.get("text_config") or folder.config.get("language_config") or {})
+        text = folder.text_config
         stated = text.get("max_position_embeddings") or folder.tokenizer.get("model_max_length") or 0
         self.context: int | None = int(stated) if 0 < stated < 1e9 else None
         self.hidden_size: int | None = text.get("hidden_size")
@@ -59,8 +58,8 @@ class Processor:
         self._templates: dict[str, Template] = {}
 
     @classmethod
-    async def load(cls, folder: Folder, loading: Loading) -> Self:
-        processor = cls(folder, loading)
+    async def load(cls, folder: Folder, kind: type[Family], loading: Loading) -> Self:
+        processor = cls(folder, kind, loading)
         processor.tokenizer = await Tokenizer.load(folder, processor.family)
         if "default" in folder.templates or processor.family.template:
             await processor._template("default")

@@ -43,7 +43,7 @@ class Florence2(Resized):
 
     @classmethod
     def read(cls, folder: Folder) -> Mapping[str, Any]:
-        configs = (folder.config.get("text_config") or {}) | folder.config | folder.generation
+        configs = folder.text_config | folder.config | folder.generation
         clip = {**CLIP_COLOURS, "size": {"shortest_edge": 224}, "do_center_crop": True}
         return {**clip, "decoder_start_token_id": configs.get("decoder_start_token_id"), **super().read(folder)}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar, Self, TypeVar
 
+from inlaid import families
 from inlaid.core import processor
 from inlaid.core.folder import Folder
 from inlaid.core.generation import encoder, model
@@ -66,8 +67,8 @@ class Processor:
     ) -> Self:
         """Load from a folder or a hub id. The options are `cache_bytes` and `limits`."""
         refuse_unknown(options, Loading.names(), "option")
-        loading = Loading().updated(options)
-        return cls(run_sync(processor.Processor.load(open_folder(name, revision, token, offline), loading)))
+        loading, folder = Loading().updated(options), open_folder(name, revision, token, offline)
+        return cls(run_sync(processor.Processor.load(folder, families.choose(folder), loading)))
 
     def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
         """A copy, such as a data loader sends to its workers, loads the same files and starts with an empty cache."""
@@ -141,7 +142,7 @@ class Encoder:
         """
         refuse_unknown(options, Running.names(), "option")
         running, folder = Running().updated(options), open_folder(name, revision, token, offline)
-        core = run_sync(processor.Processor.load(folder, running))
+        core = run_sync(processor.Processor.load(folder, families.choose(folder), running))
         cls._kind.check_family(core)
         if path := run_sync(exported(folder, running, cls._kind.graph_names)):
             core.folder = open_folder(path)

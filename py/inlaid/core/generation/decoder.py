@@ -44,7 +44,7 @@ class Decoder:
         self._ones = {name: [1] * len(port["shape"]) for name, port in ports.items()}
         self._pasts = {"present" + name.removeprefix(_PAST): name for name in ports if name.startswith(_PAST)}
 
-        text = folder.config.get("text_config", {})
+        text = folder.text_config
         heads = text.get("num_attention_heads", 32)
         stated = text.get("num_key_value_heads", heads), text.get("head_dim") or text.get("hidden_size", 4096) // heads
         self.empty = Past(0, {})
