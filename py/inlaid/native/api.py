@@ -10,6 +10,7 @@ from inlaid import families
 from inlaid.core import processor
 from inlaid.core.folder import Folder
 from inlaid.core.generation import encoder, model
+from inlaid.core.generation.completion import Reply
 from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.options import Loading, Running
 from inlaid.core.outputs.dummy import dummy_inputs
@@ -167,7 +168,7 @@ class Stream(Iterator[str]):
             raise StopIteration from None
 
     @property
-    def reply(self) -> model.Reply:
+    def reply(self) -> Reply:
         """The whole reply. Asking for it runs the stream to its end."""
         for _ in self:
             pass
@@ -194,5 +195,5 @@ class Model(Encoder):
         """Check the request and encode its pictures now, and write the reply as the stream is read."""
         return Stream(_call(self._core.start, messages, options=options))
 
-    def generate(self, messages: Messages, **options: Any) -> model.Reply:
+    def generate(self, messages: Messages, **options: Any) -> Reply:
         return self.stream(messages, **options).reply

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from inlaid.core.options import Sampling
+from inlaid.core.generation.options import Sampling
 from inlaid.errors import InputError
 from inlaid.server.caller import Calling
 from inlaid.server.schemas import Parameters, PictureOptions, Predictions, PredictRequest, SamplingOptions
