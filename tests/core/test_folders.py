@@ -102,7 +102,7 @@ def test_every_layout_gives_the_same_tensors(runtime, tiny, tiny_checkpoint, tmp
         ("onnx/vision_encoder_int8.onnx", b"cut short", "model_file_damaged", "has 9 bytes"),
         ("tokenizer.json", None, "model_file_missing", "tokenizer.json"),
         ("preprocessor_config.json", None, "model_file_missing", "preprocessor_config.json"),
-        ("inlaid.json", b'{"format": 2}', "model_format", "upgrade"),
+        ("inlaid.json", b'{"format": 99}', "model_format", "upgrade"),
         ("config.json", b'{"model_type": "mystery"}', "unknown_model", "'mystery', and the supported types are"),
         ("preprocessor_config.json", b'{"do_center_crop": true}', "unsupported_setting", "do_center_crop"),
     ],

@@ -9,7 +9,8 @@ from inlaid.core.host.files import File
 from inlaid.core.host.values import HostFailure, Ref
 from inlaid.errors import InlaidError
 
-FORMAT = 1  # the newest layout of exported folders that this release reads
+FORMAT = 1  # the layout that `inlaid export` writes
+FORMATS = (1, 2)  # the layouts of exported folders that this release reads
 MANIFEST = "inlaid.json"
 LFS_POINTER = b"version https://git-lfs"  # how one starts
 
@@ -51,7 +52,7 @@ class Folder:
         self.manifest, self.config, image, self.processor, video, tokenizer, special, self.generation, legacy = found
         if not (self.config or image or self.processor):
             await self.require(["config.json"])
-        if self.manifest.get("format", FORMAT) != FORMAT:
+        if self.manifest.get("format", 1) not in FORMATS:
             raise self.error("model_format", f"it was exported in format {self.manifest['format']}: upgrade Inlaid")
 
         self.image: dict[str, Any] = self.processor.get("image_processor") or image

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from inlaid.core.folder import FORMAT, MANIFEST, Folder
+from inlaid.core.folder import MANIFEST, Folder
 from inlaid.core.generation import loading
 from inlaid.core.options import Running
 from inlaid.native.folders import Directory
@@ -34,7 +34,7 @@ async def exported(folder: Folder, running: Running, graph_names: Sequence[str])
     asked = set(map(running.dtype_of, graph_names))
     best = {loading.preferences(device, own_export=True)[0] for device in devices} if "auto" in asked else set()
     dtypes = sorted(asked - {"auto"} | best)
-    out = _home() / sha256(repr((FORMAT, folder.ref.version(), dtypes)).encode()).hexdigest()[:24]
+    out = _home() / sha256(repr((1, folder.ref.version(), dtypes)).encode()).hexdigest()[:24]
     if (out / MANIFEST).is_file():
         return out
 
