@@ -42,7 +42,6 @@ class Patches(Resized):
 class Llava(Patches):
     model_types = ("llava",)
     processor_classes = ("LlavaProcessor",)
-    runs = True
 
     do_pad: bool = False  # pad to a square first, as the original does, so that the crop loses nothing
 

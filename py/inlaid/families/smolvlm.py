@@ -9,6 +9,7 @@ import numpy as np
 
 from inlaid.families import (
     Batch,
+    EncoderRun,
     Family,
     Filter,
     Folder,
@@ -35,7 +36,6 @@ class Idefics3(Family):
     tags = {"image": IMAGE}
     markers = (FENCE, OVERVIEW, *(f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)))
     fixed = {**Family.fixed, "do_pad": True, "return_row_col_info": False}
-    runs = True
 
     resample: Filter = 1
     size: Mapping[Literal["longest_edge"], Side] = {"longest_edge": 1456}
@@ -75,6 +75,11 @@ class Idefics3(Family):
         pixels = padded(self._groups(batch))
         mask = Present(pixels, (*pixels.shape[:2], *pixels.shape[3:]))
         return {"pixel_values": pixels, "pixel_attention_mask": mask}
+
+    def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
+        for units, shape, _ in super().encoder_runs(plan, most):
+            mask = np.ones((1, len(units), *shape[2:]), np.bool_)
+            yield EncoderRun(units, (1, *shape), {"pixel_attention_mask": mask})
 
     def _groups(self, batch: Batch) -> Sequence[Sequence[Placed]]:
         return batch.by_row(*self.tags)

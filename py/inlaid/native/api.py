@@ -144,7 +144,6 @@ class Encoder:
         refuse_unknown(options, Running.names(), "option")
         running, folder = Running().updated(options), open_folder(name, revision, token, offline)
         core = run_sync(processor.Processor.load(folder, families.choose(folder), running))
-        cls._kind.check_family(core)
         if path := run_sync(exported(folder, running, cls._kind.graph_names)):
             core.folder = open_folder(path)
         return cls(run_sync(cls._kind.load(core, running)))

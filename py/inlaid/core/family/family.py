@@ -1,12 +1,13 @@
 """What a model family describes. The core does the rest: matching, count checks, masks, caching and pixels."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from inlaid.core.family.batch import Batch, Output
 from inlaid.core.family.plan import Media, Plan
 from inlaid.core.folder import Folder
 from inlaid.core.host.tokenizers import Tiktoken
+from inlaid.core.host.values import Array
 from inlaid.core.pixels.packing import Normal
 from inlaid.core.validation import Positive, Settings, show
 from inlaid.errors import InputError
@@ -14,6 +15,14 @@ from inlaid.prompt import PromptIndex
 
 Filter = Literal[1, 2, 3]
 Level = Annotated[float, -1e6, 1e6]
+
+
+class EncoderRun(NamedTuple):
+    """One run of the image encoder. A feed that the graph does not declare is left out, and the others are cast."""
+
+    units: range  # of the plan's, which are packed into `pixel_values`
+    shape: tuple[int, ...]  # of `pixel_values`, which is zero after the units
+    feeds: Mapping[str, Array] = {}
 
 
 class Family(Settings):
@@ -36,7 +45,12 @@ class Family(Settings):
     after_tag: ClassVar[str] = ""  # follows each tag for a template that takes strings in place of parts
     padding: ClassVar[str | None] = None  # the side that batches are padded on, if not the tokenizer's
     usual_padding: ClassVar[str] = "right"  # the tokenizer's, where its config does not say
-    runs: ClassVar[bool] = False  # whether `Encoder` and `Model` can run the family's ONNX graphs
+    # The role of each graph in an ONNX folder that has no manifest, by its file's stem.
+    published: ClassVar[Mapping[str, str]] = {
+        "vision_encoder": "vision_encoder",
+        "embed_tokens": "embeddings",
+        "decoder_model_merged": "decoder",
+    }
 
     # Settings of the reference that would change the tensors. Unless the family declares one, only this value passes.
     fixed: ClassVar[Mapping[str, Any]] = {
@@ -96,6 +110,28 @@ class Family(Settings):
     def answers(self, rows: int) -> Sequence[str] | None:
         """For training, each row's expected reply. It is tokenized by itself, and follows with the end token."""
         return None
+
+    def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
+        """How an item goes through the image encoder. Where its units are independent, a run has at most `most`."""
+        sheet = plan.sheets[0]
+        for first in range(0, plan.units, most):
+            units = range(first, min(first + most, plan.units))
+            yield EncoderRun(units, (len(units), 3, sheet.unit_height, sheet.unit_width))
+
+    def feature_rows(self, plan: Plan) -> Array | None:
+        """For each of an item's places, the row of the encoder's output that it takes. None means each in turn."""
+        return None
+
+    def token_inputs(self, batch: Batch) -> Mapping[str, Array]:
+        """The decoder's inputs that have a value for each token of a one-row prompt, shaped (…, 1, tokens).
+
+        In the reply, `position_ids` count on from the greatest so far, and the others are zero.
+        """
+        return {}
+
+    def whole_spans(self, batch: Batch) -> Sequence[range]:
+        """The parts of a one-row prompt where attention goes both ways, and which therefore run in one piece."""
+        return ()
 
     @property
     def stop(self) -> Sequence[str]:

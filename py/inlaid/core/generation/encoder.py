@@ -34,7 +34,6 @@ class Encoder:
     @classmethod
     async def load(cls, processor: Processor, running: Running) -> Self:
         """Load on the first device that works. Only with "auto" is there a second to try."""
-        cls.check_family(processor)
         devices, passed_over = await loading.usable_devices(processor.host, running.device)
         for device in devices:
             try:
@@ -53,12 +52,6 @@ class Encoder:
                 passed_over.append(f"{device['name']}: {reason}")
         loaded.dtypes, loaded.passed_over = dtypes, passed_over
         return loaded
-
-    @staticmethod
-    def check_family(processor: Processor) -> None:
-        if not processor.family.runs:
-            name = type(processor.family).__name__
-            raise processor.folder.error("unsupported_model", f"for {name}, Inlaid makes tensors but runs no graphs")
 
     async def try_out(self) -> None:
         """Encode a small picture, to see the real weights give finite numbers on this device."""
