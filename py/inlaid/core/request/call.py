@@ -34,14 +34,18 @@ class Call:
         self.arguments = {name: plain_data(value, name) for name, value in arguments.items()}
 
         refuse_unknown([*request.images_kwargs, *request.videos_kwargs], settings, "option")
-        self._named = [name for name in (*options, *request.images_kwargs, *request.videos_kwargs) if name in settings]
-        self.family = family.updated(options).updated(request.images_kwargs, "images_kwargs.")
-        self.video = video.updated(options).updated(request.videos_kwargs, "videos_kwargs.")
+        # A setting that has the name of a shared option is reached only through `images_kwargs` or `videos_kwargs`.
+        own = {name: value for name, value in options.items() if name not in Request.names()}
+        self._named = [name for name in (*own, *request.images_kwargs, *request.videos_kwargs) if name in settings]
+        self.family = family.updated(own).updated(request.images_kwargs, "images_kwargs.")
+        self.video = video.updated(own).updated(request.videos_kwargs, "videos_kwargs.")
 
     def items(self, sources: Sequence[Source]) -> list[Item]:
         return [Item(s, self.video if s.modality == "video" else self.family, self.cache) for s in sources]
 
     def item_options(self, item: Item) -> dict[str, Any]:
         """The given options that bear on an item, as they were understood."""
-        values = item.family.values() | {"max_image_tokens": self.request.max_image_tokens}
-        return {name: values[name] for name in (*self._named, "max_image_tokens") if values.get(name) is not None}
+        values = item.family.values()
+        given = {("settings." if name in Request.names() else "") + name: values.get(name) for name in self._named}
+        given["max_image_tokens"] = self.request.max_image_tokens
+        return {name: value for name, value in given.items() if value is not None}
