@@ -12,10 +12,10 @@ import onnx
 import pytest
 from PIL import Image
 
-from inlaid.core.folder import FORMAT
 from inlaid.errors import InlaidError, InputError
 from inlaid.export import export
 from inlaid.export.checkpoint import Weights
+from inlaid.export.folder import FORMAT
 from support.checkpoints import tiny_llava
 from support.exported import Graphs
 

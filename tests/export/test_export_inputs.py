@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from inlaid.errors import InputError
 from inlaid.export import can_export, export
-from inlaid.export.settings import read_network
+from inlaid.export.architectures import read_architecture
 from support.checkpoints import tiny_llava
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 513028808\n"
@@ -111,6 +111,28 @@ def test_unusable_weights(checkpoint, tmp_path, head, message):
         export(checkpoint, tmp_path / "out", dtypes=["fp16"], progress=False)
 
 
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("model.text_model.layers.0.self_attn.q_proj.bias", r"q_proj\.bias, which config.json has no place for"),
+        ("model.text_model.layers.2.input_layernorm.weight", r"layers\.2\.input_layernorm"),
+        ("text_model.norm.weight", "one tensor twice"),
+    ],
+)
+def test_tensors_left_over(checkpoint, extra, message):
+    rewrite(checkpoint, lambda tensors: tensors | {extra: np.ones(64, np.float32)})
+    with pytest.raises(InputError, match=message):
+        graphs_of(checkpoint)
+
+
+def test_a_shard_of_unused_tensors_need_not_be_there(checkpoint):
+    expected, tensors = graphs_of(checkpoint), load_file(checkpoint / "model.safetensors")
+    (checkpoint / "model.safetensors").rename(checkpoint / "first")
+    places = dict.fromkeys(tensors, "first") | {"model.vision_model.head.probe": "second"}
+    (checkpoint / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert graphs_of(checkpoint) == expected
+
+
 @pytest.mark.parametrize("dtypes", [[], ["q4"], "fp32"])
 def test_unknown_dtypes(checkpoint, tmp_path, dtypes):
     with pytest.raises(InputError, match="choose from fp32, int8, fp16"):
@@ -120,7 +142,7 @@ def test_unknown_dtypes(checkpoint, tmp_path, dtypes):
 @pytest.mark.parametrize(
     ("changes", "setting"),
     [
-        ({"model_type": "qwen2_vl"}, "model_type"),
+        ({"model_type": "whisper"}, "model_type"),
         ({"model_type": None}, "model_type"),
         ({"model_type": "idefics3", "scale_factor": 5}, "scale_factor"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -132,7 +154,7 @@ def test_unknown_dtypes(checkpoint, tmp_path, dtypes):
         ({"vision_config": {"image_size": [224, 336]}}, "vision_config.image_size"),
         ({"vision_config": {"num_channels": 1}}, "vision_config.num_channels"),
         ({"text_config": "llama"}, "text_config"),
-        ({"text_config": {"model_type": "mistral"}}, "text_config.model_type"),
+        ({"text_config": {"model_type": "mixtral"}}, "text_config.model_type"),
         ({"text_config": {"qk_layer_norms": True}}, "text_config.qk_layer_norms"),
         ({"text_config": {"sliding_window": 128}}, "text_config.sliding_window"),
         ({"text_config": {"head_dim": 24}}, "text_config.head_dim"),
@@ -159,4 +181,4 @@ def test_omitted_settings_take_the_defaults_of_transformers():
             config = sections | {"scale_factor": 1}
             spelled_out = AutoConfig.for_model(model_type, **json.loads(json.dumps(config))).to_dict()
             assert can_export(spelled_out)
-            assert repr(read_network(config | {"model_type": model_type})) == repr(read_network(spelled_out))
+            assert repr(read_architecture(config | {"model_type": model_type})) == repr(read_architecture(spelled_out))

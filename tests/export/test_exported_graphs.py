@@ -1,5 +1,8 @@
 """What the graphs promise, checked without torch. tests/parity compares them with transformers."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,6 +10,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from inlaid.export import export
+from inlaid.export.architectures import llama
+from inlaid.export.architectures.llama import read_llama
 from inlaid.export.precision import Float32, quantize_for_matmul
 from support.checkpoints import tiny_llava
 from support.exported import Graphs, cosine
@@ -28,7 +33,7 @@ def test_signatures(exports, dtype):
     assert [{value.name: value.type for value in session.get_inputs()} for session in sessions] == [
         {"pixel_values": "tensor(float)", "pixel_attention_mask": "tensor(bool)"},
         {"input_ids": "tensor(int64)"},
-        {"inputs_embeds": "tensor(float)", "attention_mask": "tensor(int64)", "position_ids": "tensor(int64)"}
+        {"inputs_embeds": "tensor(float)", "attention_mask": "tensor(int64)"}
         | {f"past_key_values.{layer}": cache for layer in layers},
     ]
     assert [{value.name: value.type for value in session.get_outputs()} for session in sessions] == [
@@ -89,11 +94,42 @@ def test_a_trimmed_cache_can_be_continued(exports):
     np.testing.assert_allclose(logits, graphs.step(embeds)[0], atol=1e-4)
 
 
-def test_position_ids_count_by_their_distances(exports):
-    graphs, embeds, positions = Graphs(exports["llava"]), noise(1, 9, 64), np.arange(9)[None]
-    plain, _ = graphs.step(embeds)
-    np.testing.assert_allclose(graphs.step(embeds, position_ids=positions + 50)[0], plain, atol=1e-3)
-    assert np.abs(graphs.step(embeds, position_ids=positions * 3)[0] - plain).max() > 0.1
+def test_the_manifest_declares_roles_and_state(exports):
+    manifest = json.loads((exports["llava"] / "inlaid.json").read_text())
+    layers = [f"{index}.{part}" for index in range(2) for part in ("key", "value")]
+    state = [{"kind": "kv", "input": f"past_key_values.{name}", "output": f"present.{name}"} for name in layers]
+    assert manifest["format"] == 2
+    assert manifest["graphs"] == {
+        "vision_encoder": {"role": "vision_encoder"},
+        "embed_tokens": {"role": "embeddings"},
+        "decoder_model_merged": {"role": "decoder", "row_lengths": True, "in_place": True, "state": state},
+    }
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_rows_of_different_lengths_get_the_logits_that_they_get_alone(exports, dtype):
+    graphs, lengths = Graphs(exports["smolvlm"], dtype), np.array([5, 31, 1, 2, 17, 40, 8, 33])
+    rows = [noise(1, length, 64, seed=length) for length in lengths]
+    pasts = [graphs.step(row[:, :-1])[1] if row.shape[1] > 1 else None for row in rows]
+    buffers = {name: 9 * noise(8, 2, 48, 16).astype(cache.dtype) for name, cache in pasts[0].items()}
+    binding = graphs.decoder.io_binding()
+    for name, buffer in buffers.items():
+        for index in np.flatnonzero(lengths > 1):
+            buffer[index, :, : lengths[index] - 1] = pasts[index][name][0]
+        shared = onnxruntime.OrtValue.ortvalue_from_numpy(buffer)
+        binding.bind_ortvalue_input(name, shared)
+        binding.bind_ortvalue_output(name.replace("past_key_values", "present"), shared)
+    binding.bind_cpu_input("inputs_embeds", np.vstack([row[:, -1:] for row in rows]))
+    binding.bind_cpu_input("attention_mask", (np.arange(40) < lengths[:, None]).astype(np.int64))
+    binding.bind_output("logits")
+    graphs.decoder.run_with_iobinding(binding)
+
+    for index, (row, past) in enumerate(zip(rows, pasts, strict=True)):
+        logits, present = graphs.step(row[:, -1:], past)
+        tolerance = 1e-2 if dtype == "fp16" else 1e-5
+        np.testing.assert_allclose(binding.get_outputs()[-1].numpy()[index], logits, atol=tolerance)
+        for name, buffer in buffers.items():
+            np.testing.assert_allclose(buffer[index, :, : lengths[index]], present[name][0], atol=tolerance)
 
 
 def test_a_batch_without_padding(exports):
@@ -102,12 +138,29 @@ def test_a_batch_without_padding(exports):
     np.testing.assert_allclose(logits, np.vstack([graphs.step(row[None])[0] for row in embeds]), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "fault", [{"attention_mask": np.array([[0, 1, 1], [1, 1, 1]])}, {"position_ids": np.array([[0, 1, 2], [1, 2, 3]])}]
-)
-def test_a_padded_batch_fails_instead_of_answering_wrongly(exports, fault):
+@pytest.mark.parametrize(("row", "new"), [([0, 1, 1], 3), ([1, 1, 0], 3), ([0, 1, 1], 1), ([1, 0, 1], 1), ([0] * 3, 1)])
+def test_other_masks_fail_instead_of_answering_wrongly(exports, row, new):
+    graphs = Graphs(exports["llava"])
+    past = graphs.step(noise(2, 2, 64))[1] if new == 1 else None
     with pytest.raises(Exception, match="padded_batches_are_not_supported"):
-        Graphs(exports["llava"]).step(noise(2, 3, 64), **fault)
+        graphs.step(noise(2, new, 64), past, attention_mask=np.array([row, [1, 1, 1]]))
+
+
+@pytest.mark.parametrize("axes", [None, (0, 0, 1, 1, 1, 2, 2, 2)])
+def test_positions_as_an_input(tmp_path, monkeypatch, exports, axes):
+    def with_positions(*arguments):
+        text = read_llama(*arguments)
+        layers = tuple(replace(layer, rope=replace(layer.rope, axes=axes)) for layer in text.layers)
+        return replace(text, position_ids=True, layers=layers)
+
+    monkeypatch.setattr(llama, "read_llama", with_positions)
+    graphs = Graphs(export(tiny_llava(tmp_path / "checkpoint"), tmp_path / "out", dtypes=["fp32"], progress=False))
+    embeds, positions = noise(2, 9, 64), np.arange(9) + np.array([[0], [50]])
+    positions = np.stack([positions, positions + 3, positions + 7]) if axes else positions
+    plain, _ = Graphs(exports["llava"]).step(embeds)
+    _, past = graphs.step(embeds[:, :8], position_ids=positions[..., :8])
+    np.testing.assert_allclose(graphs.step(embeds[:, 8:], past, position_ids=positions[..., 8:])[0], plain, atol=1e-4)
+    assert np.abs(graphs.step(embeds, position_ids=positions * 3)[0] - plain).max() > 0.1
 
 
 @pytest.mark.parametrize(
@@ -148,7 +201,7 @@ def test_fp16_carries_a_stream_beyond_its_range(checkpoint, tmp_path):
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, products))
     session = onnxruntime.InferenceSession(model.SerializeToString())
     feed = {value.name: np.zeros((1, 2, 0, 16), np.float16) for value in session.get_inputs()}
-    feed |= {"attention_mask": np.ones((1, 9), np.int64), "position_ids": np.arange(9)[None]}
+    feed |= {"attention_mask": np.ones((1, 9), np.int64)}
     assert all(np.isfinite(value).all() for value in session.run(None, feed | {"inputs_embeds": noise(1, 9, 64)}))
     assert cosine(*(Graphs(out, dtype).step(noise(1, 9, 64))[0] for dtype in ("fp32", "fp16"))) > 0.9999
 

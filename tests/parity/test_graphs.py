@@ -33,6 +33,7 @@ VARIANTS = {
     "embeddings tied in the text config": (tiny_llava, {"text_config": {"tie_word_embeddings": True}}),
     "linear rope": (tiny_llava, {"text_config": {"rope_scaling": {"type": "linear", "factor": 4.0}}}),
     "rope parameters": (tiny_llava, {"text_config": {"rope_parameters": {"rope_type": "default", "rope_theta": 50}}}),
+    "a sliding window": (tiny_llava, {"text_config": {"model_type": "mistral", "sliding_window": 9}}),
     "decoder biases": (tiny_llava, {"text_config": {"attention_bias": True, "mlp_bias": True}}),
     "wide, ungrouped heads": (tiny_llava, {"text_config": {"head_dim": 32, "num_key_value_heads": 4}}),
     "several feature layers": (tiny_llava, {"vision_feature_layer": [0, 1, -1]}),
@@ -136,21 +137,6 @@ def test_tiny_checkpoint(tmp_path, make, changes):
         features, embeds = reference.prompt_for(graphs)
         assert cosine(features, reference.features) >= least
         assert cosine(graphs.step(embeds)[0], reference.logits[0]) >= least_for_logits
-
-
-def test_position_ids_with_gaps(tmp_path):
-    import torch
-
-    checkpoint = tiny_llava(tmp_path / "checkpoint")
-    graphs = Graphs(export(checkpoint, tmp_path / "out", dtypes=["fp32"], progress=False))
-    ids, positions = np.array([[5, 6, 7, 8, 9, 10]]), np.array([[3, 4, 40, 41, 41, 900]])
-    model = Reference(checkpoint).model
-    expected = model(torch.tensor(ids), position_ids=torch.tensor(positions), attention_mask=torch.ones(1, 6)).logits
-
-    past = None
-    for part in (slice(0, 3), slice(3, 5), slice(5, 6)):
-        logits, past = graphs.step(graphs.embed(ids[:, part]), past, position_ids=positions[:, part])
-        np.testing.assert_allclose(logits, expected[:, part.stop - 1], atol=5e-4)
 
 
 @pytest.mark.parametrize("make", [tiny_smolvlm, tiny_llava])

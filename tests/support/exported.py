@@ -30,11 +30,7 @@ class Graphs:
             if cache.name.startswith("past_key_values")
         }
         seen = next(iter(past.values())).shape[2]
-        feed = {
-            "inputs_embeds": embeds,
-            "attention_mask": np.ones((batch, seen + new), np.int64),
-            "position_ids": np.tile(np.arange(seen, seen + new), (batch, 1)),
-        }
+        feed = {"inputs_embeds": embeds, "attention_mask": np.ones((batch, seen + new), np.int64)}
         names = ["logits", *(name.replace("past_key_values", "present") for name in past)]
         logits, *present = self.decoder.run(names, feed | past | overrides)
         return logits[:, -1], dict(zip(past, present, strict=True))

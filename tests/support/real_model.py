@@ -18,7 +18,7 @@ def smolvlm_configs():
 
 def exported_smolvlm():
     """Kept in the checkout's cache until the exporter changes."""
-    sources = b"".join(path.read_bytes() for path in sorted((ROOT / "py/inlaid/export").glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted((ROOT / "py/inlaid/export").rglob("*.py")))
     home = ROOT / ".cache/models"
     folder = home / f"smolvlm-{sha256(sources).hexdigest()[:12]}"
     home.mkdir(parents=True, exist_ok=True)

@@ -9,20 +9,19 @@ from tqdm import tqdm
 
 from inlaid.core.generation.loading import graph_path
 from inlaid.errors import InputError
+from inlaid.export.architectures import Architecture, read_architecture
+from inlaid.export.blocks.layers import Layers
 from inlaid.export.checkpoint import Weights, read_json, refuse_lfs_pointer
-from inlaid.export.folder import building, write_json
+from inlaid.export.folder import building, write_json, write_manifest
 from inlaid.export.graph import Graph
-from inlaid.export.layers import Layers
 from inlaid.export.precision import PRECISIONS
-from inlaid.export.settings import Network, read_network
 from inlaid.export.storage import ModelFile
-from inlaid.export.text import decoder, embed_tokens
 from inlaid.export.transformers_js import js_config, restate_token_count
-from inlaid.export.vision import vision_encoder
 
 __all__ = ["can_export", "export"]
 
-_GRAPHS = {"vision_encoder": vision_encoder, "embed_tokens": embed_tokens, "decoder_model_merged": decoder}
+# A graph's file is named after its role, except where transformers.js expects another name.
+_STEMS = {"embeddings": "embed_tokens", "decoder": "decoder_model_merged", "text_encoder": "encoder_model"}
 _COPIED = (
     "added_tokens.json",
     "additional_chat_templates/*.jinja",
@@ -33,6 +32,7 @@ _COPIED = (
     "preprocessor_config.json",
     "processor_config.json",
     "special_tokens_map.json",
+    "tiktoken.model",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
@@ -44,7 +44,7 @@ _COPIED = (
 def can_export(config: Mapping[str, Any]) -> bool:
     """Whether `export` accepts a model with this config.json."""
     try:
-        read_network(config)
+        read_architecture(config)
     except InputError:
         return False
     return True
@@ -66,19 +66,21 @@ def export(
     if not dtypes or not set(dtypes) <= set(PRECISIONS):
         raise InputError("invalid_option", f"Cannot export dtypes {dtypes}: choose from {', '.join(PRECISIONS)}.")
     config = read_json(checkpoint / "config.json")
-    network, weights = read_network(config), Weights(checkpoint)
+    architecture = read_architecture(config)
+    weights = Weights(checkpoint, architecture)
 
     total = weights.count * len(dtypes)
     with (
-        building(out, dtypes) as folder,
+        building(out) as folder,
         tqdm(desc="Exporting", total=total, unit=" weights", unit_scale=True, disable=not progress) as bar,
     ):
-        # The total is an estimate: tied weights are read twice, and layers past the chosen features never.
+        # The total is an estimate: tied weights are read twice.
         weights.on_read = lambda count: bar.update(min(count, total - bar.n))
         _copy_files(checkpoint, folder)
         restate_token_count(folder / "processor_config.json")
-        data_files = _write_graphs(network, weights, folder, dtypes, max_file_bytes)
+        graphs, data_files = _write_graphs(architecture, weights, folder, dtypes, max_file_bytes)
         write_json(folder / "config.json", config | {"transformers.js_config": js_config(dtypes, data_files)})
+        write_manifest(folder, dtypes, graphs)
         bar.update(total - bar.n)
     return out
 
@@ -92,16 +94,21 @@ def _copy_files(checkpoint: Path, folder: Path) -> None:
         target.write_bytes(source.read_bytes().removeprefix(codecs.BOM_UTF8))
 
 
-def _write_graphs(network: Network, weights: Weights, folder: Path, dtypes: list[str], limit: int) -> dict[str, int]:
-    """Returns the number of external data files of each graph that has any."""
+def _write_graphs(
+    architecture: Architecture, weights: Weights, folder: Path, dtypes: list[str], limit: int
+) -> tuple[dict[str, Any], dict[str, int]]:
+    """Returns each graph's entry in the manifest, and the number of external data files of each that has any."""
     (folder / "onnx").mkdir()
-    data_files = {}
+    graphs, data_files = {}, {}
     for dtype in dtypes:
         precision = PRECISIONS[dtype]
-        for name, build in _GRAPHS.items():
-            path = folder / graph_path(name, dtype)
-            graph = Graph(name, ModelFile(path, limit), precision.opset)
-            build(Layers(precision(graph), weights), network)
+        for role, build in architecture.graphs().items():
+            stem = _STEMS.get(role, role)
+            path = folder / graph_path(stem, dtype)
+            graph = Graph(stem, ModelFile(path, limit), precision.opset)
+            build(Layers(precision(graph), weights))
+            graphs[stem] = {"role": role} | graph.declared
             if count := graph.save():
                 data_files[path.name] = count
-    return data_files
+        weights.refuse_leftovers()
+    return graphs, data_files

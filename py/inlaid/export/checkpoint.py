@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -17,21 +17,16 @@ from inlaid.errors import InputError
 
 Floats = NDArray[np.float32]
 
-# Each part has had several prefixes, by family and by version of transformers. The builders use the short ones.
-_PREFIXES = {
-    "lm_head.": r"(model\.)?(language_model\.)?lm_head\.",
-    "text.": r"(model\.)?(text_model|language_model(\.model)?)\.",
-    "vision.": r"(model\.)?(vision_model|vision_tower(\.vision_model)?)\.",
-    "projector.": r"(model\.)?(connector\.modality_projection|multi_modal_projector)\.",
-}
+_INDEX = "model.safetensors.index.json"
 
 
-class Source(Protocol):
-    """Where a graph's builder gets its weights."""
+class Spelling(Protocol):
+    """What an architecture knows of its checkpoint's tensors."""
 
-    def __contains__(self, name: str) -> bool: ...
+    @property
+    def names(self) -> Mapping[str, str]: ...
 
-    def read(self, name: str, *shape: int) -> Floats: ...
+    def unused(self) -> Sequence[str]: ...
 
 
 class _Entry(NamedTuple):
@@ -61,11 +56,16 @@ def refuse_lfs_pointer(path: Path) -> None:
 class Weights:
     """A checkpoint's tensors as float32. `on_read` is told how many values each read brought."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, spelling: Spelling) -> None:
         self.on_read: Callable[[int], object] = lambda count: None
         self._folder = folder
-        self._entries = {_short_name(entry.key): entry for file in _shards(folder) for entry in _list(file)}
-        self.count = sum(math.prod(entry.shape) for entry in self._entries.values())
+        self._entries: dict[str, _Entry] = {}
+        for entry in (entry for file in _shards(folder, spelling) for entry in _list(file)):
+            first = self._entries.setdefault(_rename(entry.key, spelling), entry)
+            if first.key != entry.key:
+                raise InputError("bad_checkpoint", f"{folder} holds one tensor twice, as {first.key} and {entry.key}.")
+        self._unread = {name for name in self._entries if _is_needed(name, spelling)}
+        self.count = sum(math.prod(self._entries[name].shape) for name in self._unread)
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -86,12 +86,25 @@ class Weights:
         with safe_open(entry.file, framework="numpy") as file:
             stored = file.get_tensor(entry.key)
         values: Floats = np.require(stored, np.float32, "W")
+        self._unread.discard(name)
         self.on_read(values.size)
         return values
 
+    def refuse_leftovers(self) -> None:
+        """A tensor that no graph read belongs to a part of the network that the export would silently lack."""
+        if left := sorted(self._entries[name].key for name in self._unread):
+            listed = ", ".join(left[:3]) + (f" and {len(left) - 3} more" if len(left) > 3 else "")
+            message = f"The weights in {self._folder} hold {listed}, which config.json has no place for."
+            raise InputError("bad_checkpoint", f"{message} Are they one model's?")
 
-def _shards(folder: Path) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+
+def needed_shards(places: Mapping[str, str], spelling: Spelling) -> list[str]:
+    """The files of an index's weight_map that hold a tensor which some graph needs."""
+    return sorted({file for key, file in places.items() if _is_needed(_rename(key, spelling), spelling)})
+
+
+def _shards(folder: Path, spelling: Spelling) -> list[Path]:
+    single, index = folder / "model.safetensors", folder / _INDEX
     if single.exists():
         return [single]
     if not index.exists():
@@ -100,7 +113,7 @@ def _shards(folder: Path) -> list[Path]:
     places = read_json(index).get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
         raise _damaged(index, "it has no weight_map from tensors to files")
-    return [folder / name for name in sorted(set(places.values()))]
+    return [folder / name for name in needed_shards(places, spelling)]
 
 
 def _list(path: Path) -> list[_Entry]:
@@ -115,11 +128,14 @@ def _list(path: Path) -> list[_Entry]:
         raise _damaged(path, f"it is cut short or damaged ({error})") from error
 
 
-def _short_name(key: str) -> str:
-    for short, pattern in _PREFIXES.items():
-        if match := re.match(pattern, key):
-            return short + key[match.end() :]
+def _rename(key: str, spelling: Spelling) -> str:
+    for pattern, replacement in spelling.names.items():
+        key = re.sub(pattern, replacement, key)
     return key
+
+
+def _is_needed(name: str, spelling: Spelling) -> bool:
+    return not any(re.match(pattern, name) for pattern in spelling.unused())
 
 
 def _damaged(path: Path, reason: str) -> InputError:

@@ -7,21 +7,23 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from inlaid.core.folder import FORMAT, MANIFEST
+from inlaid.core.folder import MANIFEST
 from inlaid.errors import InlaidError, InputError
 from inlaid.export.checkpoint import read_json
 
+FORMAT = 2
+
 
 @contextmanager
-def building(out: Path, dtypes: Sequence[str]) -> Iterator[Path]:
-    """Give an empty folder to fill. If the block succeeds, the folder gets its manifest and becomes `out`."""
+def building(out: Path) -> Iterator[Path]:
+    """Give an empty folder to fill. If the block succeeds, the folder becomes `out`."""
     out = out.resolve()
     lock, draft, old = (out.parent / f".{out.name}.{role}" for role in ("lock", "partial", "old"))
     try:
@@ -32,7 +34,6 @@ def building(out: Path, dtypes: Sequence[str]) -> Iterator[Path]:
             try:
                 draft.mkdir()
                 yield draft
-                _write_manifest(draft, dtypes)
                 _check_replaceable(out)
                 _swap(draft, out, old)
             finally:
@@ -68,14 +69,15 @@ def _check_replaceable(out: Path) -> None:
         raise InputError("output_exists", message)
 
 
-def _write_manifest(folder: Path, dtypes: Sequence[str]) -> None:
+def write_manifest(folder: Path, dtypes: Sequence[str], graphs: Mapping[str, Any]) -> None:
+    """List what the folder holds, which is then complete."""
     files = {}
     for name in _files(folder):
         with (folder / name).open("r+b") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
             os.fsync(file.fileno())  # or a power cut could keep the rename and lose the contents
         files[name] = {"size": (folder / name).stat().st_size, "sha256": digest}
-    write_json(folder / MANIFEST, {"format": FORMAT, "dtypes": list(dtypes), "files": files})
+    write_json(folder / MANIFEST, {"format": FORMAT, "dtypes": list(dtypes), "graphs": graphs, "files": files})
 
 
 def _swap(draft: Path, out: Path, old: Path) -> None:

@@ -1,7 +1,7 @@
 """A small ONNX graph builder. Values are names; an array given as an input becomes an initializer."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,11 +10,14 @@ from onnx import NodeProto, ValueInfoProto, helper
 from inlaid.export.storage import ModelFile
 
 Operand = str | NDArray[Any] | list[int] | None  # a list is int64; None skips an optional input
+StateKind = Literal["kv", "snapshot", "cross"]
 
 _MICROSOFT = "com.microsoft"
 
 
 class Graph:
+    """`declared` is what the manifest will say of the graph."""
+
     def __init__(self, name: str, file: ModelFile, opset: int) -> None:
         self._name = name
         self._file = file
@@ -22,17 +25,25 @@ class Graph:
         self._nodes: list[NodeProto] = []
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
+        self._published: dict[str, str] = {}
         self._constants = 0
+        self.declared: dict[str, Any] = {}
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
         self._inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
         return name
 
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
-        """Publish a value that no node reads. It is renamed, since an Identity node would copy it."""
-        producer = next(node for node in reversed(self._nodes) if value in node.output)
-        producer.output[list(producer.output).index(value)] = name
+        """Publish a value. It is renamed where it can be, since an Identity node would copy it."""
+        if value in self._published or not any(value in node.output for node in reversed(self._nodes)):
+            value = self.op("Identity", value)
+        self._published[value] = name
         self._outputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+
+    def state(self, kind: StateKind, name: str, output: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
+        """An input that is fed with what the run before published as `output`."""
+        self.declared.setdefault("state", []).append({"kind": kind, "input": name, "output": output})
+        return self.input(name, dtype, shape)
 
     def constant(self, array: NDArray[Any]) -> str:
         self._constants += 1
@@ -50,7 +61,7 @@ class Graph:
         kind = kind.removeprefix("ms.")
         name = attributes.pop("name", f"{kind}_{len(self._nodes)}")
         names = [self._operand(operand) for operand in inputs]
-        while not names[-1]:
+        while names and not names[-1]:
             names.pop()
         outputs = [f"{name}.{slot}" if slot in slots else "" for slot in range(max(slots) + 1)]
         self._nodes.append(helper.make_node(kind, names, outputs, name=name, domain=domain, **attributes))
@@ -61,8 +72,12 @@ class Graph:
 
     def save(self) -> int:
         """Write the model, and return its number of external data files."""
-        # The main output is made last and listed first, where callers that go by position look for it.
-        outputs = self._outputs[-1:] + self._outputs[:-1]
+        for node in self._nodes:
+            for names in (node.input, node.output):
+                names[:] = [self._published.get(name, name) for name in names]
+        # State comes last, so the main output is first, where callers that go by position look for it.
+        state = {entry["output"] for entry in self.declared.get("state", ())}
+        outputs = sorted(self._outputs, key=lambda output: output.name in state)
         graph = helper.make_graph(self._nodes, self._name, self._inputs, outputs)
         opsets = [helper.make_opsetid("", self._opset), helper.make_opsetid(_MICROSOFT, 1)]
         return self._file.finish(helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="inlaid"))
