@@ -1,5 +1,6 @@
 """Steps that several families share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
@@ -77,6 +78,12 @@ def padded(groups: Sequence[Sequence[Placed]], dtype: str = "float32") -> Pixels
     """(groups, most units, 3, height, width), with zeros where a group has fewer."""
     shape = unit_shape([item for group in groups for item in group])
     return Pixels(groups, (len(groups), max(map(units, groups), default=0), *shape), dtype)
+
+
+def sequences(items: Sequence[Placed], length: int) -> Pixels:
+    """(sequences, length, values of a patch), with zeros after each sequence's patches."""
+    count = sum(len(item.plan.sequences) for item in items)
+    return Pixels([items], (count, length, math.prod(unit_shape(items))))
 
 
 def gathered(items: Sequence[Placed], name: str) -> Array | None:

@@ -27,7 +27,10 @@ class Placed(NamedTuple):
 
 
 class Pixels(NamedTuple):
-    """Items' units, one after another. Each group starts an equal share of the tensor, and the rest of it is zero."""
+    """Items' units, one after another. Each group starts an equal share of the tensor, and the rest of it is zero.
+
+    For plans that have `sequences`, the shape ends with (padded length, unit size), and each sequence starts a row.
+    """
 
     groups: Sequence[Sequence[Placed]]
     shape: tuple[int, ...]

@@ -68,6 +68,10 @@ class Picture(NamedTuple):
         """The picture as (3, side, side) units, row by row."""
         return Sheet((self,), side, side)
 
+    def patches(self, side: int, merge: int = 1) -> "Sheet":
+        """The picture as (side, side, 3) units."""
+        return Sheet((self,), side, side, merge, channels_last=True)
+
 
 class Sheet(NamedTuple):
     """Pictures of one size, cut into units of shape (3, frames, unit height, unit width).
@@ -79,6 +83,7 @@ class Sheet(NamedTuple):
     unit_width: int
     unit_height: int
     merge: int = 1
+    channels_last: bool = False  # the units have the shape (frames, unit height, unit width, 3) instead
 
     @property
     def columns(self) -> int:
@@ -103,6 +108,7 @@ class Plan(NamedTuple):
     sheets: Sequence[Sheet] = ()
     fields: Mapping[str, Any] = {}  # anything else that the family's `tensors` needs, such as a grid
     features: int = 0  # how many there are, where the model itself widens one place to hold them all
+    sequences: Sequence[int] = ()  # the units' counts, where they form sequences that are each padded to one length
 
     @property
     def tokens(self) -> int:

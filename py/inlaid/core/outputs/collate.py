@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
+from inlaid.core.family.plan import Plan
 from inlaid.core.host.values import Part, Tensor
 from inlaid.core.media.items import Item
 from inlaid.core.pixels.pipeline import PixelPipeline
@@ -36,7 +38,7 @@ def pad(prompts: Sequence[Prepared], pad_id: int, left: bool) -> Batch:
         answers[number, shift + len(row.ids) - row.answer : shift + len(row.ids)] = True
         for item, span in zip(items, row.spans, strict=True):
             moved = PlaceholderRange(span.offset + shift, span.length, span.is_embed)
-            plan = item.plan if item.embeds is None else item.plan._replace(sheets=())
+            plan = item.plan if item.embeds is None else item.plan._replace(sheets=(), sequences=())
             placed.append(Placed(len(placed), item.source.modality, item.media, plan, number, moved))
     return Batch(ids, mask, placed, pad_id, answers)
 
@@ -64,7 +66,8 @@ async def make_tensors(
         for name, output in outputs.items():
             if isinstance(output, Pixels) and name in tensors:
                 for placed, part in _places(output, tensors[name]):
-                    jobs += await pipeline.jobs(items[placed.number], part.tensor, part.start, range(placed.plan.units))
+                    for start, run in _runs(placed.plan, part):
+                        jobs += await pipeline.jobs(items[placed.number], part.tensor, start, run)
                     parts[placed.number][name] = part
         await host.compute(jobs)
         await host.complete(pending)
@@ -77,12 +80,23 @@ def _places(pixels: Pixels, out: Tensor) -> Iterator[tuple[Placed, Part]]:
     for number, group in enumerate(pixels.groups):
         start = number * share
         for placed in group:
-            if sheets := placed.plan.sheets:
+            if sequences := placed.plan.sequences:
+                assert max(sequences) <= pixels.shape[-2], f"the family's shape {pixels.shape} cuts a sequence short"
+                yield placed, Part(out, start, (len(sequences), *pixels.shape[-2:]))
+                start += len(sequences) * math.prod(pixels.shape[-2:])
+            elif sheets := placed.plan.sheets:
                 size = sheets[0].unit_size
                 unit = next((tail for tail in tails if math.prod(tail) == size), (size,))
                 yield placed, Part(out, start, (placed.plan.units, *unit))
                 start += sum(sheet.units * sheet.unit_size for sheet in sheets)
         assert start <= (number + 1) * share, f"the family's shape {pixels.shape} is too small for its plans"
+
+
+def _runs(plan: Plan, part: Part) -> Iterator[tuple[int, range]]:
+    """Each run of a plan's units that is written in one piece, after the element that it starts at."""
+    bounds = accumulate(plan.sequences or [plan.units], initial=0)
+    for number, (first, stop) in enumerate(pairwise(bounds)):
+        yield part.start + number * math.prod(part.shape[1:]), range(first, stop)
 
 
 def _ones(mask: Present) -> list[tuple[int, int]]:

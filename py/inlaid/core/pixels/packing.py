@@ -26,29 +26,25 @@ class Normal(NamedTuple):
         return len(set(self.deviation)) == 1 and math.frexp(self.deviation[0])[0] == 0.5
 
 
+class Steps(NamedTuple):
+    """The graph sees the raster as runs of `width` bytes. Step n gathers the runs `shifts + rows[n]`, and normalises
+    them with `constants[:, channels[n]]`: the means, then the deviations."""
+
+    width: int
+    rows: Array
+    shifts: Array
+    channels: Array
+    constants: Array
+
+
 def pack(
     graph: Ref, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, workers: int, units: range
 ) -> list[Job]:
-    """Jobs that write `units` of a sheet into `out`, from element `start` on.
-
-    The graph sees the raster as runs of `unit_width` bytes. Each of its steps gathers runs `shifts + rows[step]`.
-    """
-    frames, height, width, merge = len(sheet.frames), sheet.unit_height, sheet.unit_width, sheet.merge
-    # Axes: block row, row in the block, column in the block, channel, frame, line of the unit.
-    lines = raster.rows.reshape(frames, -1, merge, 1, height, 3).transpose(1, 2, 3, 5, 0, 4)
-    block = (lines * sheet.columns + np.arange(merge, dtype=np.int32).reshape(merge, 1, 1, 1)).reshape(len(lines), -1)
-    shifts = np.arange(0, sheet.columns, merge, dtype=np.int32)[:, None]
-    constants: Array = np.array([normal.mean, normal.deviation], np.float32)[:, :, None]
-
-    if sheet.unit_size < STEP and len(units) == sheet.units:  # patches: a step is a row of blocks
-        rows, channels = block, np.zeros(len(block), np.int32)
-        constants = np.tile(constants.repeat(sheet.unit_size // 3, axis=2).reshape(2, 1, -1), merge * merge)
-    else:  # tiles: a step is some lines of one channel
-        count = max(n for n in range(1, max(1, min(height, STEP // width)) + 1) if height % n == 0)
-        rows = (block[:, None] + shifts).reshape(sheet.units, -1)[units.start : units.stop].reshape(-1, count)
-        channels = np.arange(len(rows), dtype=np.int32) // (frames * height // count) % 3
-        shifts = shifts[:1]
-
+    """Jobs that write `units` of a sheet into `out`, from element `start` on."""
+    layout = _channels_last if sheet.channels_last else _channels_first
+    width, rows, shifts, channels, constants = layout(
+        sheet, raster, np.array([normal.mean, normal.deviation], np.float32), units
+    )
     fold = normal.deviation[0] if normal.folds else 1.0
     shared = {"shifts": shifts, "divisor": np.array(normal.divisor * fold, np.float32), "means": constants[0] / fold}
     if not normal.folds:
@@ -61,3 +57,34 @@ def pack(
         target = Part(out, start + a * shape[0] * shape[1], (b - a, *shape))
         jobs.append(Job(Part(raster.data, first * width, (1, stop - first, width)), graph, feeds, target))
     return jobs
+
+
+def _channels_first(sheet: Sheet, raster: Raster, constants: Array, units: range) -> Steps:
+    frames, height, width, merge = len(sheet.frames), sheet.unit_height, sheet.unit_width, sheet.merge
+    # Axes: block row, row in the block, column in the block, channel, frame, line of the unit.
+    lines = raster.rows.reshape(frames, -1, merge, 1, height, 3).transpose(1, 2, 3, 5, 0, 4)
+    block = (lines * sheet.columns + np.arange(merge, dtype=np.int32).reshape(merge, 1, 1, 1)).reshape(len(lines), -1)
+    shifts = np.arange(0, sheet.columns, merge, dtype=np.int32)[:, None]
+
+    if sheet.unit_size < STEP and len(units) == sheet.units:  # patches: a step is a row of blocks
+        constants = np.tile(constants.repeat(sheet.unit_size // 3, axis=1)[:, None], merge * merge)
+        return Steps(width, block, shifts, np.zeros(len(block), np.int32), constants)
+    # Tiles: a step is some lines of one channel.
+    count = max(n for n in range(1, max(1, min(height, STEP // width)) + 1) if height % n == 0)
+    rows = (block[:, None] + shifts).reshape(sheet.units, -1)[units.start : units.stop].reshape(-1, count)
+    channels = np.arange(len(rows), dtype=np.int32) // (frames * height // count) % 3
+    return Steps(width, rows, shifts[:1], channels, constants[:, :, None])
+
+
+def _channels_last(sheet: Sheet, raster: Raster, constants: Array, units: range) -> Steps:
+    """No two values lie together in the raster, so a run is one byte. A step is some units that stand side by side."""
+    width, merge = sheet.unit_width, sheet.merge
+    # Axes: row of units, frame, line of the unit, pixel of the line, channel.
+    lines = raster.rows.reshape(len(sheet.frames), sheet.rows, -1, 1, 3).swapaxes(0, 1)
+    leftmost = (lines * raster.stride + np.arange(width, dtype=np.int32)[:, None]).reshape(sheet.rows, -1)
+    order = np.arange(sheet.units, dtype=np.int32).reshape(-1, merge, sheet.columns // merge, merge).swapaxes(1, 2)
+    count = math.gcd(merge if merge > 1 else sheet.columns, units.start, units.stop)
+    row, column = np.divmod(order.ravel()[units.start : units.stop : count], sheet.columns)
+    shifts = np.arange(0, count * width, width, dtype=np.int32)[:, None]
+    constants = np.tile(constants[:, None], sheet.unit_size // 3)
+    return Steps(1, leftmost[row] + column[:, None] * width, shifts, np.zeros(len(row), np.int32), constants)

@@ -1,0 +1,75 @@
+"""Gemma 4, for pictures: as many patches as a budget allows, in the picture's own proportions."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Literal, get_args
+
+import numpy as np
+
+from inlaid.families import Batch, EncoderRun, Family, Media, Output, Plan, Side, register
+from inlaid.families.steps import sequences, token_types
+
+START, SOFT, END = "<|image>", "<|image|>", "<image|>"
+
+Budget = Literal[70, 140, 280, 560, 1120]  # those that the model was trained with
+
+
+@register
+class Gemma4(Family):
+    model_types = ("gemma4",)
+    processor_classes = ("Gemma4Processor",)
+    tags = {"image": SOFT}
+    markers = (START, END)
+    usual_padding = "left"
+
+    do_normalize: bool = False
+    image_mean = 0.0
+    image_std = 1.0
+    patch_size: Side = 16
+    pooling_kernel_size: Side = 3
+    max_soft_tokens: Budget = 280
+
+    def plan(self, media: Media) -> Plan:
+        return self._plan(media, self.max_soft_tokens)
+
+    def detail_levels(self, media: Media) -> int:
+        return get_args(Budget).index(self.max_soft_tokens)
+
+    def plan_at(self, media: Media, level: int) -> Plan:
+        return self._plan(media, get_args(Budget)[level - 1])
+
+    def costliest(self, modality: str) -> Iterable[Media]:
+        return [Media("image", 2 * self.max_soft_tokens, 1)]
+
+    def tensors(self, batch: Batch) -> Mapping[str, Output]:
+        images = batch.of("image")
+        positions = [image.plan.fields["image_position_ids"] for image in images]
+        return {
+            "mm_token_type_ids": token_types(batch),
+            "pixel_values": sequences(images, self._length),
+            "image_position_ids": np.stack(positions) if images else None,
+        }
+
+    def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
+        positions = plan.fields["image_position_ids"][None]
+        feeds = {"pixel_position_ids": positions, "image_position_ids": positions}
+        return [EncoderRun(range(plan.units), (1, self._length, plan.sheets[0].unit_size), feeds)]
+
+    @property
+    def _length(self) -> int:
+        """The patches that every picture is padded to."""
+        return self.max_soft_tokens * self.pooling_kernel_size**2
+
+    def _plan(self, media: Media, budget: int) -> Plan:
+        cell = self.patch_size * self.pooling_kernel_size
+        scale = math.sqrt(budget * cell**2 / (media.width * media.height))
+        columns, rows = (math.floor(scale * side / cell) for side in (media.width, media.height))
+        if not rows:
+            columns, rows = min(media.width // media.height, budget), 1
+        elif not columns:
+            columns, rows = 1, min(media.height // media.width, budget)
+        sheet = media.picture.resize(columns * cell, rows * cell, self.resample).patches(self.patch_size)
+        positions = np.full((self._length, 2), -1, np.int64)
+        positions[: sheet.units] = np.indices((sheet.rows, sheet.columns)).reshape(2, -1)[::-1].T
+        text = START + SOFT * (columns * rows) + END
+        return Plan(text, SOFT, [sheet], {"image_position_ids": positions}, sequences=[sheet.units])
