@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from inlaid.core.generation.detokenizer import Detokenizer
+from inlaid.core.generation.logprobs import Logprob, logprob
 from inlaid.core.generation.options import Sampling
 from inlaid.core.generation.sampling import Sampler
 from inlaid.core.host.values import Array
@@ -22,6 +23,7 @@ class Reply(NamedTuple):
     dropped: list[int]  # the messages that truncation left out
     timings: dict[str, float]  # seconds by stage, and `first_token` from the start of the call
     device: str
+    logprobs: list[Logprob] | None = None  # one for each of `token_ids`
 
 
 class TokenEvent(NamedTuple):
@@ -29,6 +31,7 @@ class TokenEvent(NamedTuple):
 
     id: int
     text: str
+    logprob: Logprob | None = None
 
 
 class Completions:
@@ -70,6 +73,7 @@ class Completion:
         self.token_ids: list[int] = []
         self.max_tokens = max_tokens
         self.finish_reason: str | None = None
+        self._logprobs: list[Logprob] | None = [] if sampler.options.logprobs or sampler.options.top_logprobs else None
         self._sampler, self._text, self._ends = sampler, text, ends
 
     async def advance(self, logits: Array) -> list[TokenEvent]:
@@ -79,9 +83,12 @@ class Completion:
         if token in self._ends or self._text.stopped or len(self.token_ids) >= self.max_tokens:
             piece += await self._text.finish()
             self.finish_reason = "stop" if token in self._ends or self._text.stopped else "length"
-        return [TokenEvent(token, piece)]
+        if self._logprobs is None:
+            return [TokenEvent(token, piece)]
+        self._logprobs.append(await logprob(logits, token, self._sampler.options.top_logprobs, self._text.tokenizer))
+        return [TokenEvent(token, piece, self._logprobs[-1])]
 
     def reply(self, **usage: Any) -> Reply:
         """The finished reply. `usage` has the fields that only the engine knows."""
         assert self.finish_reason
-        return Reply(text=self._text.text, token_ids=self.token_ids, finish_reason=self.finish_reason, **usage)
+        return Reply(self._text.text, self.token_ids, self.finish_reason, logprobs=self._logprobs, **usage)

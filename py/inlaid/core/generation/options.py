@@ -29,3 +29,5 @@ class Sampling(Settings):
     seed: int | None = None
     stop: str | Sequence[str] = ()
     stop_token_ids: Sequence[Whole] = ()
+    logprobs: bool = False
+    top_logprobs: Annotated[int, 0, 20] = 0
