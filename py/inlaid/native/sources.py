@@ -2,10 +2,10 @@
 
 import os
 import stat
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from PIL import Image
 from inlaid.core.host.files import File
 from inlaid.core.host.pictures import Container, Decoded
 from inlaid.core.host.values import HostFailure
-from inlaid.native import pictures, workers
+from inlaid.native import forks, pictures, workers
 
 
 class Encoded:
@@ -28,7 +28,13 @@ class Encoded:
         return sha256(self.data).hexdigest()
 
     def decode_ahead(self, container: Container) -> None:
-        self._ahead = self._ahead or workers.Errand("decoders", partial(pictures.decode, self.data, container))
+        data = self.data
+
+        def decode() -> Decoded:
+            with forks.held_off(helping=True):  # It may outlast a call that fails.
+                return pictures.decode(data, container)
+
+        self._ahead = self._ahead or workers.Errand("decoders", decode)
 
     def decode(self, container: Container) -> Decoded:
         ahead, self._ahead = self._ahead, None
@@ -111,25 +117,46 @@ def _read_open_file(file: Any, max_bytes: int) -> bytes:
 
 
 def download(url: str, max_bytes: int, seconds: float, follow: bool) -> File | str:
+    """The file, or where it has moved to. `seconds` bounds the whole of it, from the name's look-up to the last byte.
+
+    httpx's own timeouts start again with every byte, so this cancels an asynchronous request. That runs on a thread
+    of its own, because the caller's may have an event loop already.
+    """
+    import asyncio
+
+    def run() -> File | str:
+        with closing(asyncio.new_event_loop()) as loop:  # `asyncio.run` would wait for a look-up that hangs.
+            try:
+                return loop.run_until_complete(asyncio.wait_for(_download(url, max_bytes, follow), seconds))
+            except TimeoutError:
+                raise HostFailure("timeout") from None
+            finally:
+                loop.run_until_complete(loop.shutdown_asyncgens())
+
+    thread = ThreadPoolExecutor(1, "inlaid-download")
+    running = thread.submit(run)
+    thread.shutdown(wait=False)
+    return running.result()
+
+
+async def _download(url: str, max_bytes: int, follow: bool) -> File | str:
     import httpx
 
-    deadline, data = monotonic() + seconds, bytearray()
     # Pictures are compressed already, and a small reply must not be able to inflate into a huge one.
-    headers = {"accept-encoding": "identity", "user-agent": "inlaid"}
+    headers, data = {"accept-encoding": "identity", "user-agent": "inlaid"}, bytearray()
     try:
-        with httpx.stream("GET", url, headers=headers, follow_redirects=follow, timeout=seconds) as response:
+        async with (
+            httpx.AsyncClient(headers=headers, follow_redirects=follow, timeout=None) as client,
+            client.stream("GET", url) as response,
+        ):
             if response.has_redirect_location:
                 return response.headers["location"]
             if not response.is_success:
                 raise HostFailure("broken", f"HTTP {response.status_code}")
             _check_size(int(response.headers.get("content-length", 0)), max_bytes)
-            for chunk in response.iter_bytes():
+            async for chunk in response.aiter_bytes():
                 data += chunk
                 _check_size(len(data), max_bytes)
-                if monotonic() > deadline:
-                    raise HostFailure("timeout")
-    except httpx.TimeoutException:
-        raise HostFailure("timeout") from None
     except (httpx.ConnectError, httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
         raise HostFailure("offline", url) from None
     except httpx.HTTPError:

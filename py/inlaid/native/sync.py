@@ -4,13 +4,15 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from inlaid.core.host.values import HostFailure
+from inlaid.native import forks
 
 _T = TypeVar("_T")
 
 
 def run_sync(work: Awaitable[_T]) -> _T:
     try:
-        work.__await__().send(None)
+        with forks.held_off():
+            work.__await__().send(None)
     except StopIteration as done:
         result: _T = done.value
         return result

@@ -74,8 +74,8 @@ class _Pipeline:
         with self._lock:
             for step in self._first_only:
                 step.prepend_scheme = "first" if opening else "never"
-            encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+            # A batch of one releases the GIL, and does not need the library's threads, which a forked child lacks.
+            return [self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids for text in texts]
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))

@@ -42,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     number("--queue", Settings.queue, "requests that may wait; more get 429")
     number("--body-bytes", Settings.body_bytes, "the largest request body")
     number("--body-seconds", Settings.body_seconds, "how long a body may take to arrive", float)
+    number("--send-seconds", Settings.send_seconds, "how long an answer may wait for its client to read", float)
     number("--max-image-tokens", None, "the most tokens that a picture may take")
     number("--cache-bytes", 512 << 20, "for pixels, features and tokens")
     number("--kv-cache-bytes", 1 << 30, "for the KV caches of earlier turns")
@@ -95,6 +96,7 @@ def read_settings(arguments: Namespace, loopback: bool) -> Settings:
         queue=arguments.queue,
         body_bytes=arguments.body_bytes,
         body_seconds=arguments.body_seconds,
+        send_seconds=arguments.send_seconds,
         max_image_tokens=arguments.max_image_tokens,
         predict_route=os.environ.get("AIP_PREDICT_ROUTE") or None,
         health_route=os.environ.get("AIP_HEALTH_ROUTE") or None,

@@ -1,7 +1,8 @@
-"""The middleware that every request passes: access, a place in the queue, a bounded body, and one line of log."""
+"""The middleware that every request passes: access, a place in the queue, bounded transfers, and one line of log."""
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from time import perf_counter
 
 from starlette.datastructures import Headers
@@ -16,6 +17,8 @@ from inlaid.server.work import Ticket, Work
 
 # Parsing holds the GIL, on whatever thread. Long strings parse quickly, and millions of tiny values do not.
 JSON_MARKS = 200_000
+# An ASGI server takes a message of any size at once, and then keeps it for as long as the client likes.
+PIECE_BYTES = 256 << 10
 
 _log = logging.getLogger("inlaid.server")
 
@@ -94,8 +97,8 @@ class Gate:
         return b"".join(chunks)
 
     async def _attend(self, scope: Scope, unread: list[bytes], ticket: Ticket, receive: Receive, send: Send) -> None:
-        """Run the route, and stop its job if the client leaves."""
-        left, complete = asyncio.Event(), False
+        """Run the route until its answer has left. Stop its job if the client leaves, or does not read."""
+        left, complete, seconds_left = asyncio.Event(), False, self.settings.send_seconds
 
         def leave() -> None:
             if not complete:
@@ -115,9 +118,18 @@ class Gate:
             return {"type": "http.disconnect"}
 
         async def sending(message: Message) -> None:
-            nonlocal complete
-            complete = message["type"] == "http.response.body" and not message.get("more_body")
-            await send(message)
+            nonlocal complete, seconds_left
+            for piece in _pieces(message):
+                if seconds_left <= 0:
+                    return
+                complete, began = piece["type"] == "http.response.body" and not piece.get("more_body"), perf_counter()
+                try:
+                    async with asyncio.timeout(seconds_left):
+                        await send(piece)
+                    seconds_left = max(seconds_left - (perf_counter() - began), 1e-6)
+                except TimeoutError:
+                    complete, seconds_left = False, 0
+                    leave()
 
         watcher = asyncio.create_task(watch())
         try:
@@ -128,6 +140,15 @@ class Gate:
         finally:
             watcher.cancel()
             ticket.stop(_gone())
+
+
+def _pieces(message: Message) -> Iterator[Message]:
+    """A body in pieces. The message itself comes last and empty, so it is sent only when the rest has left."""
+    body = message.get("body", b"")
+    for start in range(0, len(body), PIECE_BYTES):
+        yield {"type": message["type"], "body": body[start : start + PIECE_BYTES], "more_body": True}
+    if not (body and message.get("more_body")):
+        yield {**message, "body": b""} if body else message
 
 
 def _too_large(most: int, what: str) -> Refusal:

@@ -6,10 +6,12 @@ import logging
 import signal
 import socket
 from time import monotonic
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 
+from inlaid.server.connections import with_deadlines
 from inlaid.server.work import Work
 
 _log = logging.getLogger("inlaid.server")
@@ -18,8 +20,9 @@ _log = logging.getLogger("inlaid.server")
 class Server(uvicorn.Server):
     def __init__(self, app: FastAPI, drain_seconds: float) -> None:
         # uvicorn's access log would hold paths and queries, which are the client's words.
-        config = uvicorn.Config(app, access_log=False, log_level="warning", ws="none", timeout_graceful_shutdown=5)
-        super().__init__(config)
+        quiet: dict[str, Any] = {"access_log": False, "log_level": "warning"}
+        http = with_deadlines(app.state.settings)
+        super().__init__(uvicorn.Config(app, http=http, ws="none", timeout_graceful_shutdown=5, **quiet))
         self._work: Work = app.state.work
         self._drain_seconds = drain_seconds
 

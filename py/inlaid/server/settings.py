@@ -41,6 +41,7 @@ class Settings:
     queue: int = 64  # requests that may wait for those
     body_bytes: int = 32 << 20
     body_seconds: float = 60.0
+    send_seconds: float = 60.0  # how long in all an answer may wait for its client to read
     max_image_tokens: int | None = None  # a default for requests, and the most that one may ask for
     predict_route: str | None = None  # Vertex AI's paths for /predict and /ready
     health_route: str | None = None
@@ -54,6 +55,7 @@ class Settings:
         conform(self.queue, Whole, "queue")
         conform(self.body_bytes, Count, "body_bytes")
         conform(self.body_seconds, Positive, "body_seconds")
+        conform(self.send_seconds, Positive, "send_seconds")
         conform(self.max_image_tokens, Count | None, "max_image_tokens")
         for route in (self.predict_route, self.health_route):
             if route is not None and not route.startswith("/"):

@@ -1,6 +1,6 @@
 """The routes that answer with arrays, as safetensors files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from safetensors.numpy import save
 
 from inlaid.core.host.values import Array
 from inlaid.prompt import PlaceholderRange
-from inlaid.server.caller import Calling
+from inlaid.server.caller import Caller, Calling
 from inlaid.server.errors import dump
 from inlaid.server.schemas import FeaturesRequest, PictureOptions, PromptOptions, TensorsRequest
 
@@ -27,7 +27,7 @@ async def create_features(body: FeaturesRequest, caller: Calling) -> Response:
         features = caller.model.encode(body.images, **options)
         return _file({str(number): rows for number, rows in enumerate(features)}, {"device": caller.model.device})
 
-    return Response(await caller.ticket.run(encode), media_type=_BYTES)
+    return await _answer(caller, encode)
 
 
 @router.post("/v1/tensors")
@@ -41,7 +41,12 @@ async def create_tensors(body: TensorsRequest, caller: Calling) -> Response:
         notes = {"placeholders": placeholders, "hashes": inputs.hashes, "dropped": inputs.dropped}
         return _file(inputs, {name: dump(note) for name, note in notes.items()})
 
-    return Response(await caller.ticket.run(process), media_type=_BYTES)
+    return await _answer(caller, process)
+
+
+async def _answer(caller: Caller, make: Callable[[], bytes]) -> Response:
+    await caller.ticket.make_room()
+    return Response(await caller.ticket.run(make), media_type=_BYTES)
 
 
 def _plain(span: PlaceholderRange) -> dict[str, Any]:

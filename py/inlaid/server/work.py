@@ -1,6 +1,6 @@
 """Which requests are let in, and the threads that run them.
 
-A request holds a `Ticket` from before its body is read until its answer has been written, so the number of tickets
+A request holds a `Ticket` from before its body is read until its answer has left, so the number of tickets
 bounds the memory that requests take. Each one that runs has a thread to itself, and the threads take turns, so chats
 advance together. Apart from the jobs and `is_set`, everything here happens on the event loop.
 """
@@ -23,8 +23,9 @@ def shutting_down() -> Refusal:
 
 
 class Ticket:
-    def __init__(self, threads: ThreadPoolExecutor, turns: Turns) -> None:
-        self._threads, self._turns = threads, turns
+    def __init__(self, threads: ThreadPoolExecutor, turns: Turns, large_answers: asyncio.Semaphore) -> None:
+        self._threads, self._turns, self._large_answers = threads, turns, large_answers
+        self._room: asyncio.Future[Any] | None = None
         self._job: Future[Any] | None = None
         self._reason: Refusal | None = None
 
@@ -40,8 +41,19 @@ class Ticket:
     def stop(self, reason: Refusal) -> None:
         """End the job, or take it out of the queue. Whoever waits for it gets `reason`."""
         self._reason = self._reason or reason
+        if self._room:
+            self._room.cancel()
         if self._job:
             self._job.cancel()
+
+    async def make_room(self) -> None:
+        """Wait until a large answer may be made. The room is the ticket's until that answer has left."""
+        self._room = asyncio.ensure_future(self._large_answers.acquire())
+        await self._outcome(self._room)
+
+    def release(self) -> None:
+        if self._room and not self._room.cancel() and not self._room.cancelled():
+            self._large_answers.release()
 
     async def run(self, job: Callable[[], _T]) -> _T:
         return await self._outcome(self._start(job))
@@ -92,6 +104,7 @@ class Work:
         self._capacity = concurrency + queue
         self._threads = ThreadPoolExecutor(concurrency, "inlaid-request")
         self._turns = Turns(PIXEL_WORKERS)
+        self._large_answers = asyncio.Semaphore(concurrency)
 
     @contextmanager
     def admit(self) -> Iterator[Ticket]:
@@ -99,11 +112,12 @@ class Work:
             raise shutting_down()
         if len(self.tickets) >= self._capacity:
             raise Refusal(429, "busy", f"the server has {self._capacity} requests already: try again shortly")
-        self.tickets.add(ticket := Ticket(self._threads, self._turns))
+        self.tickets.add(ticket := Ticket(self._threads, self._turns, self._large_answers))
         try:
             yield ticket
         finally:
             self.tickets.remove(ticket)
+            ticket.release()
 
     async def close(self) -> None:
         self.stop()
