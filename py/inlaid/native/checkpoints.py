@@ -8,10 +8,50 @@ from pathlib import Path
 from inlaid.core.folder import MANIFEST, Folder
 from inlaid.core.generation import loading
 from inlaid.core.options import Running
-from inlaid.native.folders import Directory
+from inlaid.native.folders import Directory, Repository
+from inlaid.native.sync import run_sync
 
 _SHARDS = "model.safetensors.index.json"
 _SINGLE = "model.safetensors"
+
+
+class Checkpoint:
+    """One version of a checkpoint's files, in a folder or on the hub. Only those that are asked for are fetched."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self.name = folder, folder.name
+
+    @property
+    def path(self) -> Path:
+        """The folder in which the fetched files lie."""
+        return self.file("config.json").parent
+
+    def has(self, name: str) -> bool:
+        return run_sync(self._folder.has([name]))[0]
+
+    def files(self, names: Sequence[str]) -> list[Path]:
+        return [file["ref"] for file in run_sync(self._folder.require(names))]
+
+    def file(self, name: str) -> Path:
+        return self.files([name])[0]
+
+    def optional(self, name: str) -> Path | None:
+        return self.file(name) if self.has(name) else None
+
+    def other(self, name: str) -> "Checkpoint":
+        """A checkpoint that this one names, such as its vision tower's."""
+        store = self._folder.ref
+        if isinstance(store, Repository):
+            return open_checkpoint(name, None, store.token, store.offline)
+        return open_checkpoint(name)
+
+
+def open_checkpoint(
+    name: str | Path, revision: str | None = None, token: str | None = None, offline: bool = False
+) -> Checkpoint:
+    from inlaid.native.api import open_folder
+
+    return Checkpoint(open_folder(name, revision, token, offline))
 
 
 async def fetch_checkpoint(folder: Folder) -> Path:
