@@ -40,6 +40,7 @@ export function services(system: System, assets: Assets, pixelWorkers: PixelWork
     encode: (tokenizer: Tokenizer, texts: string[], opening: boolean) =>
       tokenizer.encode(texts, opening).map((ids) => new Int32Array(ids)),
     decode_ids: (tokenizer: Tokenizer, ids: number[]) => tokenizer.decode(ids),
+    token_names: (tokenizer: Tokenizer, ids: number[] | null) => tokenizer.tokenNames(ids),
     token_ids: (tokenizer: Tokenizer, tokens: string[]) => tokenizer.tokenIds(tokens),
   };
 }

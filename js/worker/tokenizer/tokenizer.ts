@@ -69,6 +69,11 @@ export class Tokenizer {
     return decoder ? decoder.decode(tokens) : tokens.join(" ");
   }
 
+  tokenNames(ids: readonly number[] | null): string[] {
+    const { vocab } = this.#pipeline.model;
+    return Array.from(ids ?? vocab.keys(), (id) => vocab[id] ?? "");
+  }
+
   tokenIds(tokens: readonly string[]): (number | null)[] {
     const { model, spelling } = this.#pipeline;
     return tokens.map((token) => this.#addedIds.get(token) ?? model.tokens_to_ids.get(spelling(token)) ?? null);

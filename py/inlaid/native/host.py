@@ -84,5 +84,8 @@ class NativeHost(Graphs):
     async def decode_ids(self, tokenizer: Tokenizer, ids: Sequence[int]) -> str:
         return tokenizer.decode(ids)
 
+    async def token_names(self, tokenizer: Tokenizer, ids: Sequence[int] | None) -> list[str]:
+        return tokenizer.token_names(range(tokenizer.size) if ids is None else ids)
+
     async def token_ids(self, tokenizer: Tokenizer, tokens: Sequence[str]) -> list[int | None]:
         return tokenizer.token_ids(tokens)

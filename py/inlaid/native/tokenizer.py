@@ -33,6 +33,9 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._codec.decode([token for token in ids if 0 <= token < self.size])
 
+    def token_names(self, ids: Sequence[int]) -> list[str]:
+        return [self._codec.token_name(token) for token in ids]
+
     def token_ids(self, tokens: Sequence[str]) -> list[int | None]:
         return [self._codec.token_id(token) for token in tokens]
 
@@ -79,6 +82,9 @@ class _Pipeline:
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def token_name(self, token: int) -> str:
+        return self._tokenizer.id_to_token(token) or ""
 
     def token_id(self, token: str) -> int | None:
         index: int | None = self._tokenizer.token_to_id(token)
@@ -135,6 +141,10 @@ class _Ranks:
 
     def decode(self, ids: list[int]) -> str:
         return self._encoding.decode([token for token in ids if token in self._known])
+
+    def token_name(self, token: int) -> str:
+        """A character for each byte."""
+        return self._encoding.decode_single_token_bytes(token).decode("latin-1") if token in self._known else ""
 
     def token_id(self, token: str) -> int | None:
         return self._added.get(token, self._ranks.get(token.encode()))

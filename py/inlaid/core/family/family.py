@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from inlaid.core.family.batch import Batch, Output
+from inlaid.core.family.markup import CallSyntax, Reasoning
 from inlaid.core.family.plan import Media, Plan
 from inlaid.core.folder import Folder
 from inlaid.core.host.tokenizers import Tiktoken
@@ -44,6 +45,8 @@ class Family(Settings):
     roles: ClassVar[Mapping[str, str]] = {}  # the family's own role names, and the usual role that each stands for
     after_tag: ClassVar[str] = ""  # follows each tag for a template that takes strings in place of parts
     padding: ClassVar[str | None] = None  # the side that batches are padded on, if not the tokenizer's
+    reasoning: ClassVar[Reasoning | None] = None  # how a reply marks its reasoning
+    call_syntax: ClassVar[CallSyntax | None] = None  # how a reply calls a tool
     usual_padding: ClassVar[str] = "right"  # the tokenizer's, where its config does not say
     # The role of each graph in an ONNX folder that has no manifest, by its file's stem.
     published: ClassVar[Mapping[str, str]] = {
@@ -155,6 +158,11 @@ class Family(Settings):
     def read_video(cls, folder: Folder) -> Mapping[str, Any]:
         """The settings that differ for video."""
         return folder.video
+
+    @classmethod
+    def read_generation(cls, folder: Folder) -> Mapping[str, Any]:
+        """The folder's defaults for a reply. Older checkpoints keep them with the language model's settings."""
+        return folder.generation or folder.text_config
 
     @classmethod
     def tiktoken(cls, folder: Folder) -> Tiktoken | None:

@@ -45,4 +45,7 @@ class Tokenizers(Protocol):
     async def decode_ids(self, tokenizer: Ref, ids: Sequence[int]) -> str:
         """Ids to text, added tokens included. Unknown ids give nothing, and broken UTF-8 gives U+FFFD."""
 
+    async def token_names(self, tokenizer: Ref, ids: Sequence[int] | None) -> list[str]:
+        """How the vocabulary itself writes these tokens, or with None all of them. An unknown id gives ""."""
+
     async def token_ids(self, tokenizer: Ref, tokens: Sequence[str]) -> list[int | None]: ...
