@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from inlaid import InlaidError, InputError
-from support.conversations import assert_matches, image, noise, user
+from support.conversations import assert_matches, image, noise, refusal, user
 from support.families import KIMI_SETTINGS, SUBJECTS
 from support.family_references import expected, kimi_chunks, kimi_encoding
 from support.random_chats import clip, conversation, picture
 from support.strings import awkward
 
-PAD = "<|media_pad|>"
+BEGIN, CONTENT, PAD, END = (f"<|media_{name}|>" for name in ("begin", "content", "pad", "end"))
+VIDEO = "<|kimi_k25_video_placeholder|>"
 
 
 @pytest.fixture
@@ -33,6 +34,34 @@ def test_counts_are_checked_both_ways(processor_of, chunks, prompts):
     with pytest.raises(InputError) as caught:
         processor_of("kimi").apply(prompts, wrapped(chunks))
     assert caught.value.code == "placeholder_count"
+
+
+def with_prompts(chunks, stamps, videos=None):
+    """Chunks as Moonshot's `split_video_chunks` gives them. vLLM adds each one's `video_idx`."""
+    return [
+        {"type": "video_chunk", "video_chunk": chunk, "prompt": f"{stamp}{BEGIN}video{CONTENT}{PAD}{END}"}
+        | ({"video_idx": videos[n]} if videos else {})
+        for n, (chunk, stamp) in enumerate(zip(chunks, stamps, strict=True))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("stamps", "videos"),
+    [(["00:00.000", "00:02.000", "00:00.000"], None), (["00:00.000", "00:02.000", "00:04.000"], [0, 0, 1])],
+)
+def test_a_chunks_prompt_takes_the_place_of_its_videos_tag(runtime, folder_of, chunks, stamps, videos):
+    photo, frames, _ = chunks
+    moving = [frames, frames[:1], frames[::-1]]
+    first, second, third = parts = with_prompts(moving, stamps, videos)
+    items = {"vision_chunk": [image(photo), *parts]}
+    written = [f"{PAD} then {first['prompt']}{second['prompt']}", f"{third['prompt']}?"]
+    right, processor = kimi_chunks(folder_of("kimi"), written, [photo, *moving]), runtime.processor(folder_of("kimi"))
+    assert_matches(processor.apply([f"{PAD} then {VIDEO}", f"{VIDEO}?"], items), right)
+    assert_matches(processor.apply(written, items), right)
+
+
+def test_a_chunk_without_a_prompt_cannot_stand_for_a_video(processor_of, chunks):
+    refusal("placeholder_count", processor_of("kimi").apply, VIDEO, wrapped(chunks[1:2]))
 
 
 def test_text_alone_equals_tiktoken(runtime, folder_of):

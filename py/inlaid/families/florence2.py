@@ -35,6 +35,7 @@ class Florence2(Resized):
     processor_classes = ("Florence2Processor",)
     tags = {"image": IMAGE}
     most = {"image": 1}
+    per_call = ("decoder_start_token_id",)
     frame = ("<s>", "</s>")
     template = one_message("it takes one user message")
 

@@ -49,6 +49,7 @@ class Janus(Family):
     }
     after_tag = "\n"
     padding = "left"
+    per_call = ("num_image_tokens", "role_tokens", "generation_mode", "guidance", "use_default_system_prompt")
     fixed = {**Family.fixed, "do_pad": True, "sft_format": "deepseek"} | {
         "image_tag": IMAGE,
         "image_start_tag": START,

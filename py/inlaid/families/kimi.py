@@ -1,12 +1,14 @@
 """Kimi-K2.5: patches at the picture's own size, and video as timestamped chunks of a few frames each."""
 
 import math
+import re
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from inlaid.families import Batch, Count, Family, Folder, Media, Output, Plan, Positive, Side, Tiktoken, register
+from inlaid.families import Batch, Count, Family, Folder, Media, Output, Plan, Positive, Side, Tiktoken, Whole, register
 from inlaid.families.steps import clip_of, gathered, spread, stacked
 
 BEGIN, CONTENT, PAD, END = "<|media_begin|>", "<|media_content|>", "<|media_pad|>", "<|media_end|>"
@@ -25,6 +27,7 @@ class Kimi(Family):
     model_types = ("kimi_k25",)
     processor_classes = ("KimiK25Processor",)
     tags = {"vision_chunk": PAD, "image": f"{BEGIN}image{CONTENT}{PAD}{END}", "video": VIDEO}
+    mixed = {"vision_chunk": {"image": {}, "video_chunk": {"prompt": str, "video_idx": Whole}}}
 
     patch_size: Side = 14
     merge_kernel_size: Side = 2
@@ -34,6 +37,7 @@ class Kimi(Family):
     patch_limit_on_one_side: Side = 512
     fixed_output_tokens: Side | None = None
     sample_fps: Positive = 2.0
+    fps: Positive | None = None  # the other families' name for `sample_fps`
     temporal_merge_kernel_size: Side = 4
     timestamp_mode: Literal["hh:mm:ss.fff", "mm:ss.fff", "mm:ss"] = "hh:mm:ss.fff"
     max_num_frames_each_video: Count | None = None
@@ -58,6 +62,25 @@ class Kimi(Family):
     def targets(self, modality: str) -> Sequence[str]:
         return (VIDEO if modality == "video" else PAD,)
 
+    def with_items(self, prompts: Sequence[str], items: Mapping[str, Sequence[Mapping[str, Any]]]) -> Sequence[str]:
+        """A video's tag gives way to the `prompt`s of its chunks, each of which has a timestamp and one pad."""
+        if "video" in items:
+            return prompts
+        chunks = deque(items.get("vision_chunk", ()))
+
+        def written(tag: re.Match[str]) -> str:
+            if not chunks:
+                return tag[0]
+            first = chunks.popleft()
+            if tag[0] == PAD or "prompt" not in first:
+                return tag[0]
+            text: str = first["prompt"]
+            while chunks and _continues(first, chunks[0]):
+                text += chunks.popleft()["prompt"]
+            return text
+
+        return [re.sub(f"{re.escape(PAD)}|{re.escape(VIDEO)}", written, prompt) for prompt in prompts]
+
     def plan(self, media: Media) -> Plan:
         if media.kind == "image":
             return self._chunk(media, [0], self.in_patch_limit)
@@ -65,7 +88,7 @@ class Kimi(Family):
             return self._moving(media, range(len(media.times)))
 
         total, size = len(media.times), self.temporal_merge_kernel_size
-        count = max(round(total * min(self.sample_fps, media.rate) / media.rate), 1)
+        count = max(round(total * min(self.fps or self.sample_fps, media.rate) / media.rate), 1)
         kept = spread(total, min(count, self.max_num_frames_each_video or count))
         starts = range(0, len(kept), size)
         chunks = [self._moving(media, kept[at : at + size]) for at in starts]
@@ -89,7 +112,8 @@ class Kimi(Family):
         widths, heights = sides[:, None], sides[: most + 1]
         columns, rows = (np.ceil(side / self.cell) for side in self._size(widths, heights, limit))
         width, height = (int(sides[at]) for at in divmod(int((columns * rows).argmax()), len(heights)))
-        return [clip_of(width, height, 4096, self.sample_fps) if modality == "video" else Media("image", width, height)]
+        rate = self.fps or self.sample_fps
+        return [clip_of(width, height, 4096, rate) if modality == "video" else Media("image", width, height)]
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         items = batch.in_order(*self.tags)
@@ -130,3 +154,10 @@ class Kimi(Family):
         hours = f"{minutes // 60 % 24:02d}:" if self.timestamp_mode.startswith("hh") else ""
         fraction = f".{int(time % 1 * 1000):03d}" if self.timestamp_mode.endswith("fff") else ""
         return f"{hours}{minutes % 60:02d}:{seconds:02d}{fraction}"
+
+
+def _continues(first: Mapping[str, Any], chunk: Mapping[str, Any]) -> bool:
+    """Whether a chunk is of the video that `first` began. vLLM numbers videos; without that, timestamps start again."""
+    if "prompt" not in chunk or chunk.get("video_idx") != first.get("video_idx"):
+        return False
+    return "video_idx" in first or chunk["prompt"] != first["prompt"]

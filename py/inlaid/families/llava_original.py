@@ -41,6 +41,7 @@ class OriginalLlava(AnyResolution):
     template = TEMPLATE
     after_tag = "\n"
     padding = "left"
+    per_call = ("conv_mode", "image_aspect_ratio", "mm_use_im_start_end")
     fixed = {**Family.fixed, "use_square_size": False}
 
     image_aspect_ratio: str = "square"  # "pad", "anyres", or anything else for CLIP's crop alone

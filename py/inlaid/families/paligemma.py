@@ -23,6 +23,7 @@ class PaliGemma(Resized):
     frame = ("", "")
     template = one_message("it takes one user message, and a reply to train on as the option suffix", IMAGE)
     usual_padding = "left"
+    per_call = ("suffix",)
 
     image_seq_length: Side = 256
     suffix: str | Sequence[str] | None = None  # the reply to train on: one for each row

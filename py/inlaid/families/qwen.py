@@ -37,6 +37,7 @@ class Qwen2VL(Family):
     model_types: ClassVar[Sequence[str]] = ("qwen2_vl",)
     processor_classes = ("Qwen2VLProcessor",)
     tags = {modality: START + pad + END for modality, pad in PADS.items()}
+    per_call = ("return_position_ids",)
 
     # Video does not inherit the picture's settings: what its file leaves out has these values.
     video_defaults: ClassVar[Mapping[str, Any]] = {

@@ -40,6 +40,10 @@ class Family(Settings):
     sentinels: ClassVar[Mapping[str, int]] = {}  # markers with ids of their own. Text after one starts afresh
     words: ClassVar[Sequence[str]] = ()  # ordinary tokens that are matched whole, though the tokenizer would not
     frame: ClassVar[tuple[str, str] | None] = None  # the tokens around a text prompt, if not the tokenizer's
+    # Modalities that only `apply` takes, each with its kinds of item and their own keys. An item of any kind but
+    # "image" is a list of frames.
+    mixed: ClassVar[Mapping[str, Mapping[str, Mapping[str, Any]]]] = {}
+    per_call: ClassVar[Sequence[str]] = ()  # settings of the whole prompt, which a part cannot set for itself
     most: ClassVar[Mapping[str, int]] = {}  # items that the model takes in one prompt, where it has a limit
     template: ClassVar[str | None] = None  # the chat template for folders without one; it sees `settings`
     roles: ClassVar[Mapping[str, str]] = {}  # the family's own role names, and the usual role that each stands for
@@ -105,6 +109,10 @@ class Family(Settings):
     def wrap(self, prompt: str, chat: bool) -> str:
         """Rewrite a whole text prompt, after the template if it is a `chat`. With an encoder, this is its prompt."""
         return prompt
+
+    def with_items(self, prompts: Sequence[str], items: Mapping[str, Sequence[Mapping[str, Any]]]) -> Sequence[str]:
+        """Rewrite the text prompts of `apply` in view of its items. `items` has the other keys of each one's part."""
+        return prompts
 
     def decoder_prompt(self, prompt: str | Sequence[int]) -> str | Sequence[int] | None:
         """For an encoder-decoder model, what the decoder starts from."""

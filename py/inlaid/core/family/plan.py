@@ -131,7 +131,7 @@ class Plan(NamedTuple):
 class Media(NamedTuple):
     """All that a family knows about an item when it plans."""
 
-    kind: str  # "image", "video", "video_chunk" (frames that are not to be sampled), or a family's own modality
+    kind: str  # "image", "video", or one of the family's own
     width: int = 0
     height: int = 0
     times: Sequence[float] = ()  # when each frame of a video is shown, in seconds

@@ -59,7 +59,7 @@ class Encoder:
 
     async def encode(self, images: Any, options: Options, progress: Progress) -> list[Array]:
         call = self.processor.call(options)
-        (items,) = await self.processor.plan(call, [read_items("image", images, "images")], progress)
+        (items,) = await self.processor.plan(call, [read_items("image", images, "images", call.family)], progress)
         results = []
         for tensors in await self.features(items, progress):
             rows = [await self.host.read(Part(t, 0, (row_count(t), t.shape[-1]))) for t in tensors]

@@ -16,12 +16,11 @@ from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.sources import Opened, Opener, explain
 from inlaid.core.options import Limits, Request
 from inlaid.core.pixels.raster import Raster
-from inlaid.core.request.parts import Source, is_embedding
+from inlaid.core.request.parts import Source, has_pixels, is_embedding
 from inlaid.errors import InputError
 from inlaid.prompt.identifiers import Digested, DigestedArray, digest, identify
 
 LOW_DETAIL_TOKENS = 256
-_PICTURES = ("image", "video", "video_chunk")
 
 
 class Item:
@@ -46,6 +45,17 @@ class Item:
     @property
     def features_key(self) -> Hashable:
         return self.key, self.family.normal
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What its part sets for it alone. Beside a list of frames, `fps` is their own rate, and no setting."""
+        names = self.family.names()
+        given = {name: value for name, value in self.source.extras.items() if name in names or name == "fps"}
+        if self.media.sizes:
+            given.pop("fps", None)
+        elif "fps" in given and "fps" not in names:
+            raise InputError("invalid_option", f"{self.source.where} has `fps`, and this model takes no such option")
+        return given
 
     def identifier(self, model_id: str, options: Mapping[str, Any]) -> str:
         extras = {name: value for name, value in self.source.extras.items() if name != "detail" or value == "low"}
@@ -84,7 +94,7 @@ class Planner:
                 raise explain(failure, item.source.where) from None
             if item.source.uuid is not None:
                 aliases[alias] = item
-                if item.source.kind in _PICTURES:
+                if has_pixels(item.source, item.family):
                     size = len(item.source.uuid) * 4 + 100 * len(item.media.times)
                     item.cache.put(alias, value=(item.content, item.media), size=size)
 
@@ -105,6 +115,9 @@ class Planner:
         pixels = values = 0
         for item in items:
             where = item.source.where
+            if (settings := item.settings) and not self.request.trusted:
+                raise InputError("invalid_message", f"{where} sets {min(settings)!r}, which only a trusted part may do")
+            item.family = item.family.updated(settings, f"{where}.")
             try:
                 item.plan = self._embedded(item, item.embeds) if item.embeds is not None else self._within_budget(item)
             except InputError as error:
@@ -118,6 +131,7 @@ class Planner:
                     frames[picture.frame] = self._check_steps(picture, where)
             self.limits.check("frames", len(frames), f"{where} needs {len(frames):,} frames")
             pixels += sum(frames.values())
+        _check_units(items)
         self.limits.check("request_pixels", pixels, f"the request's pictures have {pixels:,} pixels")
         self.limits.check("output_bytes", 4 * values, f"the request's pixel tensors would take {4 * values:,} bytes")
 
@@ -172,12 +186,12 @@ class Planner:
             size = source.extras.get("width", 0), source.extras.get("height", 0)
             item.media = Media("image", *size) if all(size) else Media("image")
             item.content = DigestedArray("float32", item.embeds.shape, await self.host.digest(item.embeds))
-        elif source.kind not in _PICTURES:
+        elif not has_pixels(source, item.family):
             item.media, item.content = Media(source.kind, data=source.value), digest(source.value)
         elif source.kind != "image" and (frames := _frames(source.value)) is not None:
             await self._open_frames(item, frames, hashing)
         else:
-            if source.kind == "video_chunk" or {"fps", "times"} & set(source.extras):
+            if source.kind not in ("image", "video") or "times" in source.extras:
                 raise InputError("invalid_source", f"{source.where} must be a list of frames")
             item.files = [await self.opener.open(source.value, source, source.where)]
             item.content, item.media = await self._recognise(item, source.kind, source.where, hashing)
@@ -239,6 +253,17 @@ class Planner:
             expected = f"floats of shape (tokens, {self.hidden_size or 'hidden size'})"
             raise InputError("invalid_embeddings", f"{source.where}: embeddings must be {expected}; this has {found}")
         return np.array(value, np.float32, order="C")
+
+
+def _check_units(items: Sequence[Item]) -> None:
+    """A request's tiles or patches go into one tensor, so a part's own settings may not give it others."""
+    drawn = [item for item in items if item.embeds is None and item.plan.sheets]
+    if (own := next((item for item in drawn if item.settings), None)) is None:
+        return
+    for other in drawn:
+        if other.plan.sheets[0].unit_size != own.plan.sheets[0].unit_size:
+            pair = f"{own.source.where} and {other.source.where}"
+            raise InputError("invalid_option", f"the settings of {pair} give tiles of different sizes")
 
 
 def _alias(item: Item) -> Hashable:

@@ -46,7 +46,7 @@ async def dummy_inputs(processor: Processor, counts: Any, options: Options, prog
 
 
 def _costliest(family: Family, modality: str, processor: Processor, count: int) -> Media:
-    fitting = [m for m in family.costliest(modality) if m.kind == modality or modality == "vision_chunk"]
+    fitting = [m for m in family.costliest(modality) if m.kind in family.mixed.get(modality, [modality])]
     if not fitting:
         raise InputError("unknown_modality", f"{type(family).__name__} does not say what its largest {modality} is")
     fitting = [_shortened(family, media, processor, count) if media.times else media for media in fitting]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from inlaid.core.family.family import Family
-from inlaid.core.request.parts import Source, kinds, read_items, read_part
+from inlaid.core.request.parts import Source, read_items, read_part
 from inlaid.core.validation import conform, refuse_unknown, show
 from inlaid.errors import InputError
 
@@ -82,7 +82,7 @@ def _from_instance(instance: Mapping[str, Any], family: Family) -> dict[str, Any
         raise InputError("placeholder_count", f"the prompt has {len(rest)} {INSTANCE_TAG!r} for 1 image")
     if not rest or "image" not in family.tags:
         return {"role": "user", "content": [image, prompt]}
-    return {"role": "user", "content": [first, Tag(read_part(image, "base64_image", kinds(["image"]))), *rest]}
+    return {"role": "user", "content": [first, Tag(read_part(image, "base64_image", family)), *rest]}
 
 
 def _read_message(message: Any, where: str, family: Family, template: str) -> Message:
@@ -124,14 +124,14 @@ def _read_content(part: Any, where: str, family: Family) -> str | Source | Tag:
         keys = [key for key, value in part.items() if _given(value)]
         refuse_unknown(keys, ("type", "text", "annotations", "logprobs"), f"key in {where}:", "invalid_message")
         return family.expand(conform(part.get("text"), str, f"{where}.text"))
-    return read_part(part, where, kinds([name for name in family.tags if name != "vision_chunk"]))
+    return read_part(part, where, family)
 
 
 def _fill(messages: Sequence[Message], images: Any, where: str, family: Family) -> None:
     """Put listed pictures at the image tags and the empty image parts, or before the text if there are none."""
     if "image" not in family.tags:
         raise InputError("invalid_message", f"{where} is given, and this model takes no images")
-    sources, tag = read_items("image", images, where), family.tags["image"]
+    sources, tag = read_items("image", images, where, family), family.tags["image"]
 
     def is_open(part: object) -> bool:
         return isinstance(part, Source) and part.empty and part.kind == "image"

@@ -1,43 +1,87 @@
 """The ways that callers write down one picture, video or other item, read into one `Source`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
+from inlaid.core.family.family import Family
 from inlaid.core.validation import Count, Positive, conform, refuse_unknown, show
 from inlaid.errors import InputError
 
 _WIRE = {"image_url": "image", "input_image": "image", "video_url": "video"}
 _FORMS = ("url", "path", "base64")
+_LAYOUT = {"layout": Literal["HWC", "CHW"]}
 _EXTRAS: dict[str, dict[str, Any]] = {
-    "image": {"detail": Literal["auto", "low", "high", "original"], "layout": Literal["HWC", "CHW"]},
-    "video": {"fps": Positive, "times": Sequence[Annotated[float, 0, 1e9]], "layout": Literal["HWC", "CHW"]},
-    "video_chunk": {"layout": Literal["HWC", "CHW"]},
+    "image": {"detail": Literal["auto", "low", "high", "original"], **_LAYOUT},
+    "video": {"fps": Positive, "times": Sequence[Annotated[float, 0, 1e9]], **_LAYOUT},
     "image_embeds": {"width": Count, "height": Count},
 }
 
 
 class Source(NamedTuple):
     modality: str
-    kind: str  # "image", "video", "video_chunk", "image_embeds", or a family's own modality
+    kind: str  # "image", "video", "image_embeds", or one of the family's own
     where: str  # its place in the request, for errors
     value: Any = None  # None for an item that is only a uuid, or that an `images` list is to fill
     form: str = "any"  # how to read a string: "any", "url", "path", "base64", or "wire" for a stranger's URL
     uuid: str | None = None
-    extras: Mapping[str, Any] = {}
+    extras: Mapping[str, Any] = {}  # the part's other keys, among them settings of the family for this item alone
 
     @property
     def empty(self) -> bool:
         return self.value is None and self.uuid is None
 
 
-def read_part(part: Mapping[str, Any], where: str, modalities: Mapping[str, str]) -> Source:
-    """A content part that is not text. `modalities` has the modality that each known kind of part belongs to."""
+def read_part(part: Mapping[str, Any], where: str, family: Family) -> Source:
+    """A message's content part that is not text."""
+    modalities = [modality for modality in family.tags if modality not in family.mixed]
+    return _read(part, where, family, {kind: m for m in modalities for kind in _kinds(m, family)})
+
+
+def read_items(modality: str, items: Any, where: str, family: Family) -> list[Source]:
+    """A modality's items as `apply` and `images` take them: one or a list, each bare or written as a part."""
+    if modality == "image" and is_embedding(items) and len(items.shape) == 3 and items.shape[-1] > 4:
+        items = list(items)
+    if not isinstance(items, list | tuple):
+        return [_read_item(modality, items, where, family)]
+    return [_read_item(modality, item, f"{where}[{index}]", family) for index, item in enumerate(items)]
+
+
+def is_embedding(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")).startswith("float")
+
+
+def has_pixels(source: Source, family: Family) -> bool:
+    """Whether the item is a picture, a video or a list of frames, which the core decodes."""
+    return source.kind in ("image", "video") or source.modality in family.mixed
+
+
+def _kinds(modality: str, family: Family) -> Sequence[str]:
+    """The kinds of part that give an item of a modality. A bare item is of the first kind."""
+    return ("image", "image_embeds") if modality == "image" else tuple(family.mixed.get(modality, [modality]))
+
+
+def _read_item(modality: str, item: Any, where: str, family: Family) -> Source:
+    kinds = _kinds(modality, family)
+    if isinstance(item, Mapping) and (kinds[0] in _EXTRAS or modality in family.mixed or "type" in item):
+        kind = next((kind for kind in kinds if kind in item), kinds[0])
+        return _read({"type": kind, **item}, where, family, dict.fromkeys(kinds, modality))
+    embeds = modality == "image" and is_embedding(item) and len(item.shape) == 2
+    return Source(modality, "image_embeds" if embeds else kinds[0], where, item)
+
+
+def _read(part: Mapping[str, Any], where: str, family: Family, modalities: Mapping[str, str]) -> Source:
+    """`modalities` has the modality that each allowed kind of part belongs to."""
     name = conform(part.get("type"), str, f"{where}.type")
     kind = _WIRE.get(name, name)
     if kind not in modalities:
         takes = ", ".join(["text", *modalities, *(wire for wire, plain in _WIRE.items() if plain in modalities)])
         raise InputError("invalid_message", f"{where} has the type {show(name)}, and this model takes {takes}")
-    given = {key: value for key, value in part.items() if value is not None and key != "type"}
+    hints = {setting: hint for setting, hint in family.names().items() if setting not in family.per_call}
+    if mixed := family.mixed.get(modalities[kind]):
+        hints |= {**_LAYOUT, **mixed[kind]}
+    hints |= _EXTRAS.get(kind, {})
+    given = {_respelled(key, hints): value for key, value in part.items() if value is not None and key != "type"}
 
     if name in _WIRE:
         key = f"{kind}_url"
@@ -48,7 +92,8 @@ def read_part(part: Mapping[str, Any], where: str, modalities: Mapping[str, str]
         forms = {key: "wire"}
     else:
         forms = {kind: "any"} | {form: form for form in _FORMS if kind in ("image", "video")}
-    hints = _EXTRAS.get(kind, {})
+    if misplaced := [key for key in given if key in family.per_call]:
+        raise InputError("invalid_message", f"{where} has {misplaced[0]!r}, which is an option of the whole call")
     refuse_unknown(given, [*forms, *hints, "uuid"], f"key in {where}:", "invalid_message")
 
     keys = [key for key in forms if key in given]
@@ -62,29 +107,7 @@ def read_part(part: Mapping[str, Any], where: str, modalities: Mapping[str, str]
     return Source(modalities[kind], kind, where, value, form, uuid, extras)
 
 
-def kinds(modalities: Sequence[str]) -> dict[str, str]:
-    """The kinds of part that a family with these modalities takes in messages."""
-    return {name: name for name in modalities} | ({"image_embeds": "image"} if "image" in modalities else {})
-
-
-def is_embedding(value: Any) -> bool:
-    return str(getattr(value, "dtype", "")).startswith("float")
-
-
-def read_items(modality: str, items: Any, where: str) -> list[Source]:
-    """A modality's items as `apply` and `images` take them: one or a list, each bare or written as a part."""
-    if modality == "image" and is_embedding(items) and len(items.shape) == 3 and items.shape[-1] > 4:
-        items = list(items)
-    if not isinstance(items, list | tuple):
-        return [_read_item(modality, items, where)]
-    return [_read_item(modality, item, f"{where}[{index}]") for index, item in enumerate(items)]
-
-
-def _read_item(modality: str, item: Any, where: str) -> Source:
-    allowed = dict.fromkeys(("image", "video_chunk"), modality) if modality == "vision_chunk" else kinds([modality])
-    if isinstance(item, Mapping) and (modality in _EXTRAS or modality == "vision_chunk" or "type" in item):
-        kind = next((kind for kind in allowed if kind in item), modality)
-        return read_part({"type": kind, **item}, where, allowed)
-    kind = next(iter(allowed))
-    embeds = modality == "image" and is_embedding(item) and len(item.shape) == 2
-    return Source(modality, "image_embeds" if embeds else kind, where, item)
+def _respelled(key: Any, known: Mapping[str, Any]) -> Any:
+    """JavaScript spells settings in camelCase, on a part as in a call's options."""
+    snake = re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key) if isinstance(key, str) else key
+    return snake if snake in known else key

@@ -25,7 +25,10 @@ def read_raw(
             raise InputError("invalid_message", "there is neither a prompt nor an item")
         prompt = "".join(tag_for(family, modality) * len(own) for modality, own in sources.items())
     several = isinstance(prompt, list | tuple) and bool(prompt) and all(isinstance(p, str | list) for p in prompt)
-    prompts = [_read_prompt(row, family, tokenizer, limits) for row in (prompt if several else [prompt])]
+    given = prompt if several else [prompt]
+    if all(isinstance(row, str) for row in given):
+        given = family.with_items(given, {m: [source.extras for source in own] for m, own in sources.items()})
+    prompts = [_read_prompt(row, family, tokenizer, limits) for row in given]
 
     # The rows draw on one queue for each modality. The last takes all that is left, so that spare items are noticed.
     queues = {modality: iter(own) for modality, own in sources.items()}
@@ -59,7 +62,7 @@ def _read_sources(items: Any, uuids: Any, family: Family) -> dict[str, list[Sour
     sources = {}
     for modality in {**items, **uuids}:
         names = [uuids[modality]] if isinstance(uuids.get(modality), str) else uuids.get(modality)
-        own = read_items(modality, items.get(modality, [None] * len(names or ())), modality)
+        own = read_items(modality, items.get(modality, [None] * len(names or ())), modality, family)
         if names is not None:
             if len(names) != len(own):
                 raise InputError("uuid_count", f"there are {len(names)} uuid(s) for {len(own)} {modality} item(s)")
