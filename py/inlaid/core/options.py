@@ -59,6 +59,7 @@ class Request(Settings):
     allowed_hosts: Sequence[str] = ()
     cache: bool = True
     cache_salt: str = ""
+    share_uuids: bool = True  # with False, a uuid names content only within its own call
     images_kwargs: Mapping[str, Any] = {}
     videos_kwargs: Mapping[str, Any] = {}
 

@@ -86,7 +86,7 @@ class Planner:
             if item.source.value is None:
                 continue
             alias = _alias(item)
-            if item.source.uuid is not None:
+            if item.source.uuid is not None and self.request.share_uuids:
                 item.cache.discard(alias)  # even if the new content turns out to be bad
             try:
                 await self._open(item, hashing or item.source.uuid is not None)
@@ -94,7 +94,7 @@ class Planner:
                 raise explain(failure, item.source.where) from None
             if item.source.uuid is not None:
                 aliases[alias] = item
-                if has_pixels(item.source, item.family):
+                if has_pixels(item.source, item.family) and self.request.share_uuids:
                     size = len(item.source.uuid) * 4 + 100 * len(item.media.times)
                     item.cache.put(alias, value=(item.content, item.media), size=size)
 
@@ -104,7 +104,7 @@ class Planner:
                 if twin := aliases.get(_alias(item)):
                     item.content, item.media = twin.content, twin.media
                     item.files, item.embeds = twin.files, twin.embeds
-                elif known := item.cache.get(_alias(item)):
+                elif self.request.share_uuids and (known := item.cache.get(_alias(item))):
                     item.content, item.media = known
                 else:
                     unknown.append(item)
