@@ -174,8 +174,8 @@ def test_a_budget_is_kept_or_refused(name, subject, processor, random):
     assert all(tokens <= budget for budget, tokens in costs.items())
     assert list(costs.values()) == sorted(costs.values())
     assert costs[full] == full
-    has_choice = subject.family in ("llava-next", "kimi", "qwen", "idefics3", "smolvlm") or name == "gemma3-crops"
-    assert (len(set(costs.values())) > 1) == has_choice
+    has_choice = subject.family in ("llava-next", "kimi", "qwen", "idefics3", "smolvlm", "lfm2", "gemma4")
+    assert (len(set(costs.values())) > 1) == (has_choice or name == "gemma3-crops")
 
 
 @stand_ins

@@ -39,8 +39,10 @@ __all__ = [
 _BUILT_IN = {
     "florence2": ("florence2",),
     "gemma3": ("gemma3",),
+    "gemma4": ("gemma4",),
     "janus": ("janus", "multi_modality"),
     "kimi": ("kimi_k25",),
+    "lfm2": ("lfm2_vl", "lfm2-vl"),
     "llava": ("llava", "llava_next"),
     "llava_original": ("llava", "llava_llama", "llava_mistral"),
     "paligemma": ("paligemma",),
