@@ -79,7 +79,7 @@ export interface Message {
   [key: string]: unknown;
 }
 
-/** Messages, or one instance as Vertex AI's `/predict` takes it. */
+/** Messages, or for LLaVA one instance as Vertex AI's `/predict` takes it. */
 export type Conversation = readonly Message[] | { prompt: string; base64_image: string };
 
 export interface Progress {

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from inlaid import InputError
+from inlaid.families.vertex import Instance
 from inlaid.server.command import add_arguments, read_settings
 from server.harness import ask, command, command_line, data_url, events, free_port, picture, png, refusal, until
 
@@ -68,7 +69,7 @@ def test_vertex_gives_the_port_and_the_routes(served_folder, direct, tmp_path):
     with command(tmp_path / "log", served_folder, **variables) as (_, client):
         assert client.base_url.port == port and client.get(route).status_code == 200
         response = client.post(f"{route}:predict", json={"instances": [instance], "parameters": {"max_new_tokens": 8}})
-    assert response.json() == {"predictions": [direct.generate(instance, max_new_tokens=8).text.strip()]}
+    assert response.json() == {"predictions": [direct.generate(Instance(instance), max_new_tokens=8).text.strip()]}
 
 
 def test_a_taken_port_fails_before_the_model_is_looked_for(tmp_path):

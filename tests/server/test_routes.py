@@ -8,6 +8,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load
 
+from inlaid.families.vertex import Instance
 from server.harness import CHAT, ask, data_url, picture, png, refusal, serving
 
 
@@ -16,9 +17,9 @@ def instance(seed, prompt="What is this?"):
 
 
 def test_predict_answers_each_instance_in_order(client, direct):
-    instances = [instance(1), instance(2, "Is <image-placeholder> a cup?")]
+    instances = [instance(1), instance(2, "Is <image-placeholder> like <image-placeholder>?") | {"key": "b"}]
     response = client.post("/predict", json={"instances": instances, "parameters": {"max_new_tokens": 12}})
-    expected = [direct.generate(each, max_new_tokens=12).text.strip() for each in instances]
+    expected = [direct.generate(Instance(each), max_new_tokens=12).text.strip() for each in instances]
     assert response.json() == {"predictions": expected} and expected[0] != expected[1]
 
 
@@ -33,7 +34,6 @@ def test_predict_needs_no_parameters(client, direct):
         ({"instances": []}, "invalid_option", "instances"),
         ({"instances": [{"prompt": "x"}]}, "invalid_option", "base64_image"),
         ({"instances": [instance(1) | {"base64_image": "!"}]}, "invalid_source", "instances[0]"),
-        ({"instances": [instance(1, "<image-placeholder>" * 2)]}, "placeholder_count", "instances[0]"),
         ({"instances": [instance(1)], "parameters": {"trusted": True}}, "unknown_option", "parameters.trusted"),
     ],
 )

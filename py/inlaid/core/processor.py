@@ -18,7 +18,6 @@ from inlaid.core.outputs.inputs import Inputs
 from inlaid.core.pixels.pipeline import PixelPipeline
 from inlaid.core.progress import Progress
 from inlaid.core.request.call import Call
-from inlaid.core.request.messages import read_conversation
 from inlaid.core.request.parts import Source
 from inlaid.core.request.raw_prompt import read_raw
 from inlaid.core.text.chat import Conversation
@@ -61,7 +60,7 @@ class Processor:
     async def load(cls, folder: Folder, kind: type[Family], loading: Loading) -> Self:
         processor = cls(folder, kind, loading)
         processor.tokenizer = await Tokenizer.load(folder, processor.family)
-        if "default" in folder.templates or processor.family.template:
+        if "default" in kind.templates(folder):
             await processor._template("default")
         return processor
 
@@ -121,10 +120,7 @@ class Processor:
             call = self.call(options, template)
             if call.chat.images is not None and len(conversations) > 1:
                 raise InputError("invalid_option", "in a batch, images go in the messages and not in an option")
-            chats = []
-            for given in conversations:
-                messages = read_conversation(given, call.chat.images, call.family, template.source)
-                chats.append(Conversation(messages, template, call, self.tokenizer, self.limits))
+            chats = [Conversation(given, template, call, self.tokenizer, self.limits) for given in conversations]
         sources = [[source for message in chat.messages for source in message.sources] for chat in chats]
         planned = await self.plan(call, sources, progress, hashing=not counting)
         prompts = [await self._fit(call, *row, reserve, progress) for row in zip(chats, planned, strict=True)]
@@ -183,7 +179,8 @@ class Processor:
     async def _template(self, name: str | None) -> Template:
         name = name or "default"
         if name not in self._templates:
-            source = self.folder.templates.get(name) or (self.family.template if name == "default" else None)
+            sources = self.family.templates(self.folder)
+            source = sources.get(name)
             path = f"additional_chat_templates/{name}.jinja"
             if (
                 source is None
@@ -194,7 +191,7 @@ class Processor:
             if source is None and name == "default":
                 raise InlaidError("model_file_missing", f"{self.folder.name} has no chat template: use `apply`")
             if source is None:
-                known = ", ".join(sorted({"default", *self.folder.templates}))
+                known = ", ".join(sorted({"default", *sources}))
                 raise InputError("invalid_option", f"there is no chat template {show(name)}; the model has: {known}")
             self._templates[name] = Template(source)
         return self._templates[name]

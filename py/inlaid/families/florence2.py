@@ -33,6 +33,7 @@ TASKS = {
 class Florence2(Resized):
     model_types = ("florence2",)
     processor_classes = ("Florence2Processor",)
+    tokenizer_class = "BartTokenizer"
     tags = {"image": IMAGE}
     most = {"image": 1}
     per_call = ("decoder_start_token_id",)

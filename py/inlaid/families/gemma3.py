@@ -14,6 +14,7 @@ START, SOFT, END = "<start_of_image>", "<image_soft_token>", "<end_of_image>"
 class Gemma3(Resized):
     model_types = ("gemma3",)
     processor_classes = ("Gemma3Processor",)
+    tokenizer_class = "GemmaTokenizer"
     tags = {"image": START}
     markers = (SOFT, END)
     usual_padding = "left"

@@ -26,6 +26,7 @@ WORDS = (
 class Kimi(Family):
     model_types = ("kimi_k25",)
     processor_classes = ("KimiK25Processor",)
+    tokenizer_as_written = True
     tags = {"vision_chunk": PAD, "image": f"{BEGIN}image{CONTENT}{PAD}{END}", "video": VIDEO}
     mixed = {"vision_chunk": {"image": {}, "video_chunk": {"prompt": str, "video_idx": Whole}}}
 

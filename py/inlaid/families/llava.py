@@ -1,18 +1,20 @@
 """LLaVA-1.5 and LLaVA-NeXT in transformers' format: CLIP's patches, of one crop or of tiles."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from inlaid.families import Batch, Family, Folder, Media, Output, Picture, Plan, Side, Whole, register
 from inlaid.families.anyres import AnyResolution
 from inlaid.families.steps import CLIP_COLOURS, Resized, gathered, padded, stacked
+from inlaid.families.vertex import read_instance
 
 IMAGE = "<image>"
 
 
 class Patches(Resized):
+    tokenizer_as_written = True
     tags = {"image": IMAGE}
     fixed = {**Family.fixed, "image_token": IMAGE, "use_square_size": False}
 
@@ -32,6 +34,9 @@ class Patches(Resized):
             **({} if siglip else {**CLIP_COLOURS, "size": {"shortest_edge": 224}, "do_center_crop": True}),
         }
         return implied | {name: value for name, value in values.items() if value is not None}
+
+    def conversation(self, given: Any) -> tuple[Any, Self]:
+        return read_instance(given), self
 
     def features(self, picture: Picture) -> int:
         patches = (picture.width // self.patch_size) * (picture.height // self.patch_size)

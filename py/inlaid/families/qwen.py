@@ -36,6 +36,7 @@ WIDEST = 200  # the greatest ratio of the sides
 class Qwen2VL(Family):
     model_types: ClassVar[Sequence[str]] = ("qwen2_vl",)
     processor_classes = ("Qwen2VLProcessor",)
+    tokenizer_class = "Qwen2Tokenizer"
     tags = {modality: START + pad + END for modality, pad in PADS.items()}
     per_call = ("return_position_ids",)
 

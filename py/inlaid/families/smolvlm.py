@@ -91,6 +91,7 @@ class SmolVLM(Idefics3):
 
     model_types = ("smolvlm",)
     processor_classes = ("SmolVLMProcessor",)
+    tokenizer_as_written = True
     tags = {"image": IMAGE, "video": "<video>"}
 
     do_sample_frames: bool = True

@@ -173,6 +173,8 @@ class TensorsRequest(Conversation, Common, PromptOptions):
 
 
 class Instance(Body):
+    model_config = ConfigDict(extra="ignore")  # as the handler does
+
     prompt: Annotated[Any, WithJsonSchema({"type": "string"})]
     base64_image: Annotated[Any, WithJsonSchema({"type": "string"})]
 

@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from inlaid.core.generation.options import Sampling
 from inlaid.errors import InputError
+from inlaid.families.vertex import Instance
 from inlaid.server.caller import Calling
 from inlaid.server.schemas import Parameters, PictureOptions, Predictions, PredictRequest, SamplingOptions
 
@@ -21,7 +22,7 @@ async def predict(body: PredictRequest, caller: Calling) -> Predictions:
 
     def answer(number: int) -> str:
         try:
-            reply = caller.model.generate(dict(body.instances[number]), **options)
+            reply = caller.model.generate(Instance(dict(body.instances[number])), **options)
         except InputError as error:
             raise InputError(error.code, f"instances[{number}]: {error}", error.details) from None
         caller.metrics.replied(reply)

@@ -36,13 +36,11 @@ def test_every_form_gives_the_same_tensors_and_hash(tiny, message):
     assert other.hashes == plain.hashes
 
 
-def test_the_images_option_and_a_vertex_instance(tiny):
+def test_the_images_option(tiny):
     plain = tiny([user(PICTURE, "Hi")])
     assert_same(tiny([{"role": "user", "content": "Hi"}], images=PICTURE), plain)
-    assert_same(tiny({"prompt": "Hi", "base64_image": BASE64}), plain)
     marked = tiny([user("A ", PICTURE, " B")])
     assert_same(tiny([{"role": "user", "content": "A <image> B", "images": [PICTURE]}]), marked)
-    assert_same(tiny({"prompt": "A <image-placeholder> B", "base64_image": BASE64}), marked)
 
 
 @pytest.mark.parametrize(

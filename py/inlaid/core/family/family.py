@@ -52,6 +52,8 @@ class Family(Settings):
     reasoning: ClassVar[Reasoning | None] = None  # how a reply marks its reasoning
     call_syntax: ClassVar[CallSyntax | None] = None  # how a reply calls a tool
     usual_padding: ClassVar[str] = "right"  # the tokenizer's, where its config does not say
+    tokenizer_class: ClassVar[str] = ""  # the one that transformers takes where the tokenizer's config names none
+    tokenizer_as_written: ClassVar[bool] = False  # whether transformers ignores the class that the config names
     # The role of each graph in an ONNX folder that has no manifest, by its file's stem.
     published: ClassVar[Mapping[str, str]] = {
         "vision_encoder": "vision_encoder",
@@ -102,6 +104,14 @@ class Family(Settings):
         """Where an item goes. It replaces any of the texts; in a prompt with none, it is inserted at a final index."""
         return (self.tags[modality],)
 
+    def conversation(self, given: Any) -> tuple[Any, Self]:
+        """The messages that a request stands for, and the settings that the template sees with them."""
+        return given, self
+
+    def template_arguments(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What the template gets for the caller's arguments, such as `tools`. All text in it stays text."""
+        return arguments
+
     def expand(self, text: str) -> str:
         """Rewrite the caller's own text, a message's or a raw prompt."""
         return text
@@ -121,6 +131,10 @@ class Family(Settings):
     def answers(self, rows: int) -> Sequence[str] | None:
         """For training, each row's expected reply. It is tokenized by itself, and follows with the end token."""
         return None
+
+    def parse(self, text: str, task: str, width: int, height: int) -> Mapping[str, Any]:
+        """A reply to a task as plain data, in the pixels of a picture of this size."""
+        raise InputError("invalid_option", f"{type(self).__name__} has no tasks whose replies can be parsed")
 
     def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
         """How an item goes through the image encoder. Where its units are independent, a run has at most `most`."""
@@ -171,6 +185,21 @@ class Family(Settings):
     def read_generation(cls, folder: Folder) -> Mapping[str, Any]:
         """The folder's defaults for a reply. Older checkpoints keep them with the language model's settings."""
         return folder.generation or folder.text_config
+
+    @classmethod
+    def templates(cls, folder: Folder) -> Mapping[str, str]:
+        """The chat templates by name."""
+        return ({"default": cls.template} if cls.template else {}) | folder.templates
+
+    @classmethod
+    def tokenizer_files(cls, folder: Folder) -> Sequence[str]:
+        """The files that can hold the vocabulary. The first that the folder has is read."""
+        return "tokenizer.json", "tiktoken.model" if cls.tiktoken(folder) else "tokenizer.model"
+
+    @classmethod
+    def added_tokens(cls, folder: Folder, size: int) -> Sequence[str]:
+        """Special tokens that the makers' code adds to a vocabulary of `size`. Those that it lacks get the next ids."""
+        return ()
 
     @classmethod
     def tiktoken(cls, folder: Folder) -> Tiktoken | None:

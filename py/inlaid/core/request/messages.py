@@ -9,12 +9,17 @@ from inlaid.core.validation import conform, refuse_unknown, show
 from inlaid.errors import InputError
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
-INSTANCE_TAG = "<image-placeholder>"
 
 _TEXT = ("text", "input_text", "output_text")
 # Keys that say nothing to the model, so that a template may ignore them.
 _LABELS = ("name", "tool_call_id", "annotations", "refusal", "reasoning_content", "id", "status", "type")
 _DEEPEST = 32
+
+
+class InText(NamedTuple):
+    """A part that keeps its place in the text, wherever the template would put it."""
+
+    part: Mapping[str, Any]
 
 
 class Tag(NamedTuple):
@@ -34,8 +39,6 @@ class Message(NamedTuple):
 
 
 def read_conversation(messages: Any, images: Any, family: Family, template: str) -> list[Message]:
-    if isinstance(messages, Mapping) and ("prompt" in messages or "base64_image" in messages):
-        messages = [_from_instance(messages, family)]
     if not isinstance(messages, list | tuple) or not messages:
         raise InputError("invalid_message", f"messages must be a list of at least one message, not {show(messages)}")
     conversation = [_read_message(message, f"messages[{n}]", family, template) for n, message in enumerate(messages)]
@@ -71,20 +74,6 @@ def _given(images: Any) -> bool:
     return images is not None and not (isinstance(images, list | tuple) and not images)
 
 
-def _from_instance(instance: Mapping[str, Any], family: Family) -> dict[str, Any]:
-    """A request in the form of Vertex AI's LLaVA handler."""
-    refuse_unknown(instance, ("prompt", "base64_image"), "key in the instance:", "invalid_message")
-    prompt = conform(instance.get("prompt"), str, "prompt")
-    image = {"type": "image", "base64": conform(instance.get("base64_image"), str, "base64_image")}
-    # As in any message, only the documented placeholder marks the picture's place.
-    first, *rest = prompt.split(INSTANCE_TAG)
-    if len(rest) > 1:
-        raise InputError("placeholder_count", f"the prompt has {len(rest)} {INSTANCE_TAG!r} for 1 image")
-    if not rest or "image" not in family.tags:
-        return {"role": "user", "content": [image, prompt]}
-    return {"role": "user", "content": [first, Tag(read_part(image, "base64_image", family)), *rest]}
-
-
 def _read_message(message: Any, where: str, family: Family, template: str) -> Message:
     if not isinstance(message, Mapping):
         raise InputError("invalid_message", f"{where} must be a mapping with a role and content, not {show(message)}")
@@ -114,8 +103,8 @@ def _reads(template: str, key: str) -> bool:
 
 
 def _read_content(part: Any, where: str, family: Family) -> str | Source | Tag:
-    if isinstance(part, Tag):
-        return part
+    if isinstance(part, InText):
+        return Tag(read_part(part.part, where, kinds(list(family.tags))))
     if isinstance(part, str):
         return family.expand(part)
     if not isinstance(part, Mapping):

@@ -6,7 +6,7 @@ from typing import Any
 
 from inlaid.core.options import Limits
 from inlaid.core.request.call import Call
-from inlaid.core.request.messages import Message, Tag
+from inlaid.core.request.messages import Message, Tag, read_conversation
 from inlaid.core.request.parts import Source
 from inlaid.core.text.escaping import Escaper, key_characters, strings
 from inlaid.core.text.layout import Prompt
@@ -16,10 +16,10 @@ from inlaid.errors import InputError
 
 
 class Conversation:
-    def __init__(
-        self, messages: Sequence[Message], template: Template, call: Call, tokenizer: Tokenizer, limits: Limits
-    ) -> None:
-        chat, family, arguments = call.chat, call.family, call.arguments
+    def __init__(self, given: Any, template: Template, call: Call, tokenizer: Tokenizer, limits: Limits) -> None:
+        given, family = call.family.conversation(given)
+        chat, arguments = call.chat, family.template_arguments(call.arguments)
+        messages = read_conversation(given, chat.images, family, template.source)
         if chat.continue_final_message and chat.add_generation_prompt:
             raise InputError("invalid_option", "continue_final_message and add_generation_prompt exclude each other")
         self.messages, self.template, self.family = messages, template, family

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -31,17 +32,16 @@ class Tokenizer:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self.control: dict[str, int] = {}
+        self._unknown_to_host: dict[int, str] = {}
         self._lead = ""  # what goes before a prompt's first text, where the host's tokenizer does not put it there
 
     @classmethod
     async def load(cls, folder: Folder, family: Family) -> Self:
         tiktoken = family.tiktoken(folder)
-        name, lead = "tokenizer.json", ""
-        if not (await folder.has([name]))[0]:
-            other = "tiktoken.model" if tiktoken else sentencepiece.FILE
-            name = other if tiktoken or (await folder.has([other]))[0] else name
+        usual, lead = "tiktoken.model" if tiktoken else "tokenizer.json", ""
+        name = await _first_of(folder, family.tokenizer_files(folder)) or usual
         (file,) = await folder.require([name])
-        ref, sections = file["ref"], tokenizer_overrides.overrides(folder.model_type, folder.tokenizer)
+        ref, sections = file["ref"], tokenizer_overrides.overrides(family, folder.tokenizer)
         if name == sentencepiece.FILE:
             ref, (sections, lead) = None, await sentencepiece.convert(folder, file)
         try:
@@ -52,24 +52,28 @@ class Tokenizer:
             raise await folder.damaged(name, failure.detail) from None
         tokenizer = cls(folder, vocabulary)
         tokenizer._lead = lead
+        tokenizer._add_tokens(folder, family)
         await tokenizer._find_control_tokens(folder, family)
         await tokenizer._find_words(family)
         return tokenizer
 
+    def _add_tokens(self, folder: Folder, family: Family) -> None:
+        """Tokens that only the config lists, or that the makers' code adds. The host does not know these."""
+
+        def add(number: int, text: str, lstrip: bool = False, rstrip: bool = False) -> None:
+            if text not in self.added:
+                self.added[text] = AddedToken(id=number, content=text, special=True, lstrip=lstrip, rstrip=rstrip)
+                self._unknown_to_host[number], self.size = text, max(self.size, number + 1)
+
+        for number, entry in folder.tokenizer.get("added_tokens_decoder", {}).items():
+            add(int(number), entry["content"], bool(entry.get("lstrip")), bool(entry.get("rstrip")))
+        for text in family.added_tokens(folder, self.size):
+            add(self.size, text)
+
     async def _find_control_tokens(self, folder: Folder, family: Family) -> None:
         """Control tokens are the special ones, and the added ones that the template or the family writes."""
-        # transformers adds what only the config lists. The host does not know these, so they can only be control.
-        for number, entry in folder.tokenizer.get("added_tokens_decoder", {}).items():
-            if entry["content"] not in self.added:
-                strips = bool(entry.get("lstrip")), bool(entry.get("rstrip"))
-                self.added[entry["content"]] = AddedToken(
-                    id=int(number), content=entry["content"], special=True, lstrip=strips[0], rstrip=strips[1]
-                )
-                self.size = max(self.size, int(number) + 1)
-
         listed = [*self.named.values(), *map(_content, folder.tokenizer.get("additional_special_tokens", ()))]
-        templates = [*folder.templates.values(), family.template or ""]
-        written = "\0".join([*templates, *family.tags.values(), *family.markers, *listed])
+        written = "\0".join([*family.templates(folder).values(), *family.tags.values(), *family.markers, *listed])
         for text, token in self.added.items():
             if not text.isspace() and (token["special"] or text in written):
                 self.control[text] = token["id"]
@@ -147,7 +151,26 @@ class Tokenizer:
         return np.array(plain, np.int32)
 
     async def decode(self, ids: Sequence[int]) -> str:
-        return await self.host.decode_ids(self.ref, ids)
+        if self._unknown_to_host.keys().isdisjoint(ids):
+            return await self.host.decode_ids(self.ref, ids)
+        # Some decoders drop the space that a text starts with, so a run after the first is decoded behind a token.
+        anchor = [token["id"] for token in self.added.values() if token["id"] not in self._unknown_to_host][:1]
+        text, skipped = "", len(await self.host.decode_ids(self.ref, anchor))
+        for unknown, run in groupby(ids, self._unknown_to_host.__contains__):
+            if unknown:
+                text += "".join(self._unknown_to_host[number] for number in run)
+            elif text:
+                text += (await self.host.decode_ids(self.ref, [*anchor, *run]))[skipped:]
+            else:
+                text = await self.host.decode_ids(self.ref, list(run))
+        return text
+
+
+async def _first_of(folder: Folder, names: Sequence[str]) -> str | None:
+    for name in names:
+        if (await folder.has([name]))[0]:
+            return name
+    return None
 
 
 def alternatives(texts: Iterable[str]) -> re.Pattern[str]:

@@ -4,28 +4,17 @@
 vocabulary, merges and post-processor, and build the other steps themselves. `overrides` gives those steps in the
 file's own format, so that every host can load them.
 
-`LlamaTokenizer` is absent because transformers reads the file as it is for each supported model that names it:
-LLaVA by its model type, and Janus because its vocabulary is byte-level.
+`LlamaTokenizer` is absent because transformers reads the file as it is for each supported model that names it, either
+by its model type or because its vocabulary is byte-level.
 """
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from inlaid.core.family.family import Family
+
 Config: TypeAlias = Mapping[str, Any]
 Sections: TypeAlias = dict[str, Any]
-
-# For these model types transformers ignores the class that the config names.
-_AS_WRITTEN = {"kimi_k25", "llava", "llava_next", "smolvlm"}
-
-# The class used when the config names none.
-_DEFAULT_CLASS = {
-    "florence2": "BartTokenizer",
-    "gemma3": "GemmaTokenizer",
-    "qwen2_5_vl": "Qwen2Tokenizer",
-    "qwen2_vl": "Qwen2Tokenizer",
-    "qwen3_vl": "Qwen2Tokenizer",
-    "qwen3_vl_moe": "Qwen2Tokenizer",
-}
 
 # SentencePiece's way with spaces and bytes, as a normalizer and as a decoder's steps.
 MARK_SPACES: Sections = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
@@ -40,11 +29,11 @@ _QWEN_WORDS = (
 )
 
 
-def overrides(model_type: str | None, tokenizer_config: Config) -> Sections:
+def overrides(family: Family, tokenizer_config: Config) -> Sections:
     """The top-level sections of `tokenizer.json` to replace, so that ids equal `AutoTokenizer`'s."""
-    name = tokenizer_config.get("tokenizer_class") or _DEFAULT_CLASS.get(model_type or "", "")
+    name = tokenizer_config.get("tokenizer_class") or family.tokenizer_class
     rebuild = _CLASSES.get(name.removesuffix("Fast"))
-    if rebuild is None or model_type in _AS_WRITTEN:
+    if rebuild is None or family.tokenizer_as_written:
         return {}
     sections = rebuild(tokenizer_config)
     if added := _added_tokens(tokenizer_config):

@@ -8,8 +8,8 @@ import pytest
 import tiktoken
 from tokenizers import AddedToken
 
-from inlaid.core.text.tokenizer_overrides import overrides
 from support import vocabularies
+from support.overrides import overrides_for
 from support.paths import ROOT
 from support.strings import awkward
 
@@ -56,7 +56,7 @@ def agree(python, node):
 def test_published_vocabularies(agree, published, name, model_type):
     folder = published(name)
     config = json.loads((folder / "tokenizer_config.json").read_bytes())
-    agree((folder / "tokenizer.json").read_bytes(), TEXTS, overrides=overrides(model_type, config))
+    agree((folder / "tokenizer.json").read_bytes(), TEXTS, overrides=overrides_for(model_type, config))
 
 
 ADDED = [
@@ -83,7 +83,7 @@ def test_byte_level_with_added_tokens(agree):
 
 @pytest.mark.parametrize("model_type", ["qwen2_vl", "florence2"])
 def test_rebuilt_pipelines(agree, model_type):
-    agree(vocabularies.byte_level(), TEXTS[:4000], overrides=overrides(model_type, {"add_prefix_space": True}))
+    agree(vocabularies.byte_level(), TEXTS[:4000], overrides=overrides_for(model_type, {"add_prefix_space": True}))
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])

@@ -6,9 +6,9 @@ import pytest
 import tokenizers
 from transformers import AutoTokenizer
 
-from inlaid.core.text.tokenizer_overrides import overrides
 from inlaid.native.tokenizer import Tokenizer
 from support import vocabularies
+from support.overrides import overrides_for
 from support.strings import awkward
 
 TEXTS = awkward(1000, seed=6)
@@ -18,7 +18,7 @@ SPECIAL = ["<s>", "</s>", "<bos>", "<eos>", "<pad>", "<mask>", "<unk>", "<|endof
 def assert_matches_transformers(folder, model_type):
     reference = AutoTokenizer.from_pretrained(folder)
     config = json.loads((folder / "tokenizer_config.json").read_bytes())
-    ours = Tokenizer((folder / "tokenizer.json").read_bytes(), overrides(model_type, config), None)
+    ours = Tokenizer((folder / "tokenizer.json").read_bytes(), overrides_for(model_type, config), None)
     framed = [[*ours.prefix, *ids, *ours.suffix] for ids in ours.encode(TEXTS, True)]
     assert framed == reference(TEXTS, split_special_tokens=True).input_ids
     assert [ours.decode(ids) for ids in framed] == reference.backend_tokenizer.decode_batch(framed, False)
