@@ -29,6 +29,13 @@ node_modules/.installed: package-lock.json
 	.cache/torch/bin/pip install --quiet --editable ".[all]" --group dev --group torch
 	touch $@
 
+# These clients of the server pin libraries that Inlaid uses too.
+.cache/clients/installed: pyproject.toml
+	$(PYTHON) -m venv .cache/clients
+	.cache/clients/bin/pip install --quiet --upgrade "pip>=25.1"
+	.cache/clients/bin/pip install --quiet --group clients
+	touch $@
+
 .cache/transformers.js/installed: node_modules/.installed
 	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund \
 		@huggingface/transformers@$$(node -p "require('./node_modules/@huggingface/transformers/package.json').version")
@@ -56,7 +63,7 @@ lint: install
 test: lint site
 	$(BIN)/pytest -q
 
-test-slow: site
+test-slow: site .cache/clients/installed
 	$(BIN)/pytest -q -m slow
 
 parity: .cache/torch/installed
