@@ -104,7 +104,7 @@ def _reads(template: str, key: str) -> bool:
 
 def _read_content(part: Any, where: str, family: Family) -> str | Source | Tag:
     if isinstance(part, InText):
-        return Tag(read_part(part.part, where, kinds(list(family.tags))))
+        return Tag(read_part(part.part, where, family))
     if isinstance(part, str):
         return family.expand(part)
     if not isinstance(part, Mapping):
