@@ -1,8 +1,8 @@
 """A model folder's files, in any of the layouts that transformers has written over the years."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Self, TypeVar
 
 from inlaid.core.host import Host
 from inlaid.core.host.files import File
@@ -36,6 +36,7 @@ _FAILURES = {
     "broken": ("download_failed", "the download broke off, and nothing of it was kept. Try again"),
     "timeout": ("download_failed", "the download stalled, and nothing of it was kept. Try again"),
 }
+_T = TypeVar("_T")
 
 
 class Folder:
@@ -45,6 +46,11 @@ class Folder:
         self.host, self.ref, self.name = host, ref, name
         self.manifest: dict[str, Any] = {}
         self._pages_mean_missing: bool | None = None
+
+    @classmethod
+    async def open(cls, host: Host, ref: Ref, name: str, use: Callable[[Self], Awaitable[_T]]) -> _T:
+        """What `use` makes of one whole version of a model. It runs again if the first that it got was not whole."""
+        return await use(await cls(host, ref, name).load())
 
     async def load(self) -> Self:
         *files, jinja = await self.files([*_CONFIGS, "chat_template.jinja"])

@@ -9,6 +9,7 @@ from inlaid.core.folder import MANIFEST, Folder
 from inlaid.core.generation import loading
 from inlaid.core.options import Running
 from inlaid.native.folders import Directory, Repository
+from inlaid.native.loading import open_folder
 from inlaid.native.sync import run_sync
 
 _SHARDS = "model.safetensors.index.json"
@@ -49,8 +50,6 @@ class Checkpoint:
 def open_checkpoint(
     name: str | Path, revision: str | None = None, token: str | None = None, offline: bool = False
 ) -> Checkpoint:
-    from inlaid.native.api import open_folder
-
     return Checkpoint(open_folder(name, revision, token, offline))
 
 
