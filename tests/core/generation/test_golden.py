@@ -1,0 +1,116 @@
+"""Every architecture, exported and run through the public API, against what transformers on torch recorded."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from inlaid.core.generation.logprobs import Logprob
+from inlaid.export import export
+from support.conversations import parts_of
+from support.golden import STEPS, feature_sample
+from support.tiny import build, checkpoints, golden
+
+DECODERS = [name for name, tiny in checkpoints().items() if not tiny.features]
+ENCODERS = [name for name, tiny in checkpoints().items() if tiny.features]
+GREEDY = {"max_new_tokens": STEPS, "min_new_tokens": STEPS, "do_sample": False, "logprobs": True, "top_logprobs": 20}
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    @cache
+    def folder(name, dtype="fp32"):
+        root = tmp_path_factory.mktemp(name)
+        return export(build(name, root / "checkpoint"), root / "exported", dtypes=[dtype], progress=False)
+
+    return folder
+
+
+@pytest.fixture
+def load(runtime, exported):
+    """Loads a checkpoint's export, for the length of one test."""
+    loaded = []
+
+    def loader(name, dtype="fp32", **options):
+        kind = runtime.model if name in DECODERS else runtime.encoder
+        loaded.append(kind(exported(name, dtype), dtype=dtype, **options))
+        return loaded[-1]
+
+    yield loader
+    for each in loaded if runtime.name != "python" else ():
+        each.dispose()
+
+
+def field(value, name):
+    value = Logprob(*value) if isinstance(value, list) else value
+    return value[name] if isinstance(value, dict) else getattr(value, name)
+
+
+def errors(reply, right):
+    """For each step, how far our log-probabilities are from those of the reference's likeliest tokens."""
+    tops = [{field(one, "id"): field(one, "logprob") for one in field(step, "top")} for step in reply.logprobs]
+    ours = [[top.get(token, -np.inf) for token in ids] for top, ids in zip(tops, right["top_ids"], strict=True)]
+    return np.abs(np.subtract(ours, right["top_logprobs"]))
+
+
+def check(reply, name, case):
+    right = golden(name)["replies"][case]
+    assert reply.prompt_tokens == right["prompt_tokens"], case
+    assert errors(reply, right).max() <= 1e-4, (case, errors(reply, right).max(axis=1))
+    assert list(reply.token_ids) == right["tokens"], case
+
+
+def ask(model, name, case, **options):
+    tiny = checkpoints()[name]
+    return model.generate(tiny.conversations()[case], **GREEDY, **tiny.options, **options)
+
+
+def picture_span(model, name):
+    tiny = checkpoints()[name]
+    inputs = model.processor(tiny.conversations()["one picture"], pixels=False, **tiny.options)
+    return inputs.placeholders["image"][0]
+
+
+def features_of(encoder, name, case):
+    tiny = checkpoints()[name]
+    pictures = [part["image"] for part in parts_of(tiny.conversations()[case], "image")]
+    return np.concatenate(encoder.encode(pictures, **tiny.options))
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_replies(name, load):
+    tiny, model = checkpoints()[name], load(name)
+    replies = {case: ask(model, name, case) for case in tiny.conversations()}
+    for case, reply in replies.items():
+        check(reply, name, case)
+
+    picture = picture_span(model, name)
+    assert replies["one picture"].cached_tokens == 0 < replies["one picture"].encoded_tiles
+    for case in replies.keys() & {"follow-up", "edited turn"}:
+        assert replies[case].encoded_tiles == 0, case
+        if case == "follow-up" or tiny.reuses:
+            assert replies[case].cached_tokens >= picture.offset + picture.length, case
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_features(name, load):
+    encoder = load(name)
+    for case, right in golden(name)["features"].items():
+        rows = features_of(encoder, name, case)
+        assert list(rows.shape) == right["shape"], case
+        np.testing.assert_allclose(feature_sample(rows), right["sample"], rtol=0, atol=1e-4, err_msg=case)
+
+
+@pytest.mark.parametrize("runtime", ["python"], indirect=True)
+@pytest.mark.parametrize(("dtype", "most"), [("fp16", 0.02), ("int8", 0.25)])
+@pytest.mark.parametrize("name", checkpoints())
+def test_smaller_dtypes_stay_close(name, dtype, most, load):
+    loaded, case = load(name, dtype), "one picture"
+    if name in ENCODERS:
+        right = np.array(golden(name)["features"][case]["sample"])
+        assert np.abs(feature_sample(features_of(loaded, name, case)) - right).mean() <= most * right.std()
+        return
+    reply, right = ask(loaded, name, case), golden(name)["replies"][case]
+    # Once the replies part, their steps cannot be compared.
+    comparable = 1 + np.cumprod(np.equal(reply.token_ids, right["tokens"])).sum()
+    assert errors(reply, right)[:comparable, :4].mean() <= most
