@@ -9,6 +9,7 @@ from inlaid.core.validation import Count, Positive, conform, refuse_unknown, sho
 from inlaid.errors import InputError
 
 _WIRE = {"image_url": "image", "input_image": "image", "video_url": "video"}
+FILE_PARTS = {"image": "image", "video": "video", **_WIRE}  # the types of part that hold a file, and their kinds
 _FORMS = ("url", "path", "base64")
 _LAYOUT = {"layout": Literal["HWC", "CHW"]}
 _EXTRAS: dict[str, dict[str, Any]] = {
@@ -45,6 +46,13 @@ def read_items(modality: str, items: Any, where: str, family: Family) -> list[So
     if not isinstance(items, list | tuple):
         return [_read_item(modality, items, where, family)]
     return [_read_item(modality, item, f"{where}[{index}]", family) for index, item in enumerate(items)]
+
+
+def source_forms(name: str) -> dict[str, str]:
+    """The keys under which a type of part may hold its source, and how a string under each is read."""
+    if name in _WIRE:
+        return {f"{_WIRE[name]}_url": "wire"}
+    return {name: "any"} | {form: form for form in _FORMS if name in FILE_PARTS}
 
 
 def is_embedding(value: Any) -> bool:
@@ -89,9 +97,7 @@ def _read(part: Mapping[str, Any], where: str, family: Family, modalities: Mappi
             refuse_unknown(nested, ("url", "detail"), f"key in {where}.{key}:", "invalid_message")
             given |= {key: nested.get("url"), "detail": nested.get("detail") or given.get("detail")}
             given = {key: value for key, value in given.items() if value is not None}
-        forms = {key: "wire"}
-    else:
-        forms = {kind: "any"} | {form: form for form in _FORMS if kind in ("image", "video")}
+    forms = source_forms(name)
     if misplaced := [key for key in given if key in family.per_call]:
         raise InputError("invalid_message", f"{where} has {misplaced[0]!r}, which is an option of the whole call")
     refuse_unknown(given, [*forms, *hints, "uuid"], f"key in {where}:", "invalid_message")
