@@ -2,7 +2,7 @@
 
 import io
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from inlaid.core.host.pictures import Clip, Decoded
 from inlaid.core.host.values import HostFailure
+from inlaid.native.sources import Encoded
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -27,6 +28,24 @@ _ORIENTATIONS = {
     (0, -1, -1, 0): 7,
     (0, -1, 1, 0): 8,
 }
+
+
+class Videos:
+    """The host's services for video."""
+
+    async def probe_video(self, file: Encoded, format: str) -> Clip:
+        return probe_video(file.data, format)
+
+    async def open_frames(self, file: Encoded, format: str, indices: Sequence[int]) -> Any:
+        return frames(file.data, format, indices)
+
+    async def next_frame(self, frames: Generator[Decoded, None, None]) -> Decoded:
+        for frame in frames:
+            return frame
+        raise HostFailure("incomplete")
+
+    async def close_frames(self, frames: Generator[Decoded, None, None]) -> None:
+        frames.close()
 
 
 def probe_video(data: bytes, format: str) -> Clip:
