@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
+from inlaid.core.family.family import Family
 from inlaid.core.folder import MANIFEST, Folder
 from inlaid.core.generation import loading
 from inlaid.core.options import Running
@@ -62,6 +63,12 @@ async def fetch_checkpoint(folder: Folder) -> Path:
         names = [_SINGLE]
     config, *_ = await folder.require(["config.json", "tokenizer.json", *names])
     return Path(config["ref"]).parent
+
+
+async def runnable(folder: Folder, running: Running, family: Family) -> Folder:
+    """`folder` if it is to be run as it is, or else its export."""
+    path = await exported(folder, running, list(family.published))
+    return open_folder(path) if path else folder
 
 
 async def exported(folder: Folder, running: Running, graph_names: Sequence[str]) -> Path | None:

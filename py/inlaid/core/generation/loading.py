@@ -79,7 +79,9 @@ def _noise(*shape: int) -> Array:
     return np.sin(np.arange(math.prod(shape), dtype=np.float64) ** 2).astype(np.float32).reshape(shape)
 
 
-async def choose_weights(folder: Folder, names: Sequence[str], running: Running, device: Device) -> dict[str, str]:
+async def choose_weights(
+    folder: Folder, names: Sequence[str], running: Running, device: Device, usual: Mapping[str, str] = {}
+) -> dict[str, str]:
     """Each graph's weight type."""
     chosen = {}
     for name in names:
