@@ -1,6 +1,6 @@
 """The core's `Host`, for CPython."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from inlaid.core.host.files import File
-from inlaid.core.host.pictures import Clip, Container, Decoded
+from inlaid.core.host.pictures import Container, Decoded
 from inlaid.core.host.tokenizers import Tiktoken, Vocabulary
-from inlaid.core.host.values import Array, HostFailure, Tensor
-from inlaid.native import sources, video
+from inlaid.core.host.values import Array, Tensor
+from inlaid.native import sources
 from inlaid.native.folders import Store
 from inlaid.native.graphs import Graphs
 from inlaid.native.sources import Encoded, Pillow
 from inlaid.native.tokenizer import Tokenizer
+from inlaid.native.video import Videos
 
 
-class NativeHost(Graphs):
+class NativeHost(Graphs, Videos):
     async def open(self, source: object, max_bytes: int, seconds: float) -> File:
         return sources.open_source(source, max_bytes)
 
@@ -54,20 +55,6 @@ class NativeHost(Graphs):
             return file.decode()
         assert container
         return file.decode(container)
-
-    async def probe_video(self, file: Encoded, format: str) -> Clip:
-        return video.probe_video(file.data, format)
-
-    async def open_frames(self, file: Encoded, format: str, indices: Sequence[int]) -> Any:
-        return video.frames(file.data, format, indices)
-
-    async def next_frame(self, frames: Generator[Decoded, None, None]) -> Decoded:
-        for frame in frames:
-            return frame
-        raise HostFailure("incomplete")
-
-    async def close_frames(self, frames: Generator[Decoded, None, None]) -> None:
-        frames.close()
 
     async def open_tokenizer(
         self, file: Path | None, overrides: Mapping[str, Any], tiktoken: Tiktoken | None
