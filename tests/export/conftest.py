@@ -1,6 +1,7 @@
 import pytest
 
 from inlaid.export import export
+from inlaid.export.precision import PRECISIONS
 from support.checkpoints import tiny_llava, tiny_smolvlm
 
 
@@ -9,7 +10,7 @@ def exports(tmp_path_factory):
     """Both families in every dtype, by name. Tests must not change them."""
     root = tmp_path_factory.mktemp("exports")
     return {
-        name: export(make(root / f"{name}-checkpoint"), root / name, dtypes=["fp32", "int8", "fp16"], progress=False)
+        name: export(make(root / f"{name}-checkpoint"), root / name, dtypes=list(PRECISIONS), progress=False)
         for name, make in {"smolvlm": tiny_smolvlm, "llava": tiny_llava}.items()
     }
 

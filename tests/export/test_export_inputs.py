@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from inlaid.errors import InputError
-from inlaid.export import can_export, export
+from inlaid.errors import InlaidError, InputError
+from inlaid.export import can_export, export, tensor_files
 from inlaid.export.architectures import read_architecture
 from support.checkpoints import tiny_llava
 
@@ -34,6 +34,16 @@ def test_sixteen_bit_checkpoints(checkpoint, dtype):
     assert graphs_of(checkpoint) == narrow
 
 
+@pytest.mark.parametrize("columns", [None, range(2, 5)])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])
+def test_a_large_tensor_is_read_in_slabs(tmp_path, monkeypatch, columns, dtype):
+    monkeypatch.setattr(tensor_files, "_SLAB", 20)
+    values = np.arange(77).reshape(11, 7)
+    save_file({"table": values.astype(dtype)}, tmp_path / "model.safetensors")
+    (stored,) = tensor_files.list_tensors(tmp_path / "model.safetensors")
+    np.testing.assert_array_equal(stored.read(columns), values[:, columns or range(7)])
+
+
 def test_shards(checkpoint):
     expected, tensors = graphs_of(checkpoint), load_file(checkpoint / "model.safetensors")
     (checkpoint / "model.safetensors").unlink()
@@ -44,7 +54,7 @@ def test_shards(checkpoint):
     assert graphs_of(checkpoint) == expected
 
     (checkpoint / "part-1.safetensors").unlink()
-    with pytest.raises(InputError, match=r"part-1\.safetensors"):
+    with pytest.raises(InlaidError, match=r"part-1\.safetensors"):
         graphs_of(checkpoint)
 
 
@@ -75,11 +85,11 @@ def test_byte_order_marks(checkpoint, tmp_path):
         ("model.safetensors", lambda data: data[:-10], "cut short"),
         ("model.safetensors", lambda data: data[:100], "cut short"),
         ("model.safetensors", lambda data: b"", "cut short"),
-        ("model.safetensors", None, "reads only safetensors"),
+        ("model.safetensors", None, "has no weights"),
         ("tokenizer.json", lambda data: LFS_POINTER, "git lfs pull"),
-        ("config.json", lambda data: data[:20], "Cannot read"),
+        ("config.json", lambda data: data[:20], "not JSON"),
         ("config.json", lambda data: b"[]", "JSON object"),
-        ("config.json", None, "Cannot read"),
+        ("config.json", None, "has no config"),
         ("config.json", lambda data: data.replace(b'"intermediate_size": 96', b'"intermediate_size": 80'), "shape"),
     ],
 )
@@ -89,7 +99,7 @@ def test_damaged_files(checkpoint, tmp_path, name, damage, message):
         path.write_bytes(damage(path.read_bytes()))
     else:
         path.unlink()
-    with pytest.raises(InputError, match=message) as caught:
+    with pytest.raises(InlaidError, match=message) as caught:
         export(checkpoint, tmp_path / "out", progress=False)
     assert name in str(caught.value)
     assert not (tmp_path / "out").exists()
@@ -133,7 +143,7 @@ def test_a_shard_of_unused_tensors_need_not_be_there(checkpoint):
     assert graphs_of(checkpoint) == expected
 
 
-@pytest.mark.parametrize("dtypes", [[], ["q4"], "fp32"])
+@pytest.mark.parametrize("dtypes", [[], ["q3"], "fp32"])
 def test_unknown_dtypes(checkpoint, tmp_path, dtypes):
     with pytest.raises(InputError, match="choose from fp32, int8, fp16"):
         export(checkpoint, tmp_path / "out", dtypes=dtypes)
@@ -146,7 +156,11 @@ def test_unknown_dtypes(checkpoint, tmp_path, dtypes):
         ({"model_type": None}, "model_type"),
         ({"model_type": "idefics3", "scale_factor": 5}, "scale_factor"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
-        ({"mm_vision_tower": "openai/clip-vit-large-patch14-336"}, "mm_vision_tower"),
+        ({"mm_vision_tower": ["one", "two"]}, "mm_vision_tower"),
+        ({"mm_vision_tower": "clip", "mm_projector_type": "ldpnetv2"}, "mm_projector_type"),
+        ({"model_type": "llava_next", "vision_feature_select_strategy": "full"}, "vision_feature_select_strategy"),
+        ({"model_type": "janus", "vision_config": {"use_qk_norm": True}}, "vision_config.use_qk_norm"),
+        ({"model_type": "multi_modality"}, "vision_config.params.select_layer"),
         ({"vision_feature_layer": -26}, "vision_feature_layer"),
         ({"vision_feature_select_strategy": "cls"}, "vision_feature_select_strategy"),
         ({"projector_hidden_act": "mish"}, "projector_hidden_act"),
@@ -176,7 +190,7 @@ def test_refused_settings(tmp_path, changes, setting):
 def test_omitted_settings_take_the_defaults_of_transformers():
     from transformers import AutoConfig
 
-    for model_type in ("llava", "idefics3", "smolvlm"):
+    for model_type in ("llava", "llava_next", "idefics3", "smolvlm", "janus"):
         for sections in ({}, {"text_config": {"vocab_size": 99}, "vision_config": {"patch_size": 14}}):
             config = sections | {"scale_factor": 1}
             spelled_out = AutoConfig.for_model(model_type, **json.loads(json.dumps(config))).to_dict()

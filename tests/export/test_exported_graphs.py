@@ -9,14 +9,15 @@ import onnxruntime
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from inlaid.core.generation.loading import graph_path
 from inlaid.export import export
 from inlaid.export.architectures import llama
 from inlaid.export.architectures.llama import read_llama
-from inlaid.export.precision import Float32, quantize_for_matmul
+from inlaid.export.precision import Float32, quantize_blocks, quantize_for_matmul
 from support.checkpoints import tiny_llava
 from support.exported import Graphs, cosine
 
-DTYPES = ["fp32", "int8", "fp16"]
+DTYPES = ["fp32", "int8", "fp16", "q8", "q4", "q4f16"]
 PIXELS = {"smolvlm": (1, 3, 3, 64, 64), "llava": (3, 3, 56, 56)}
 
 
@@ -27,7 +28,7 @@ def noise(*shape, seed=0):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_signatures(exports, dtype):
     graphs = Graphs(exports["smolvlm"], dtype)
-    cache = "tensor(float16)" if dtype == "fp16" else "tensor(float)"
+    cache = "tensor(float16)" if "16" in dtype else "tensor(float)"
     layers = [f"{index}.{part}" for index in range(2) for part in ("key", "value")]
     sessions = graphs.vision, graphs.embedding, graphs.decoder
     assert [{value.name: value.type for value in session.get_inputs()} for session in sessions] == [
@@ -46,7 +47,9 @@ def test_signatures(exports, dtype):
 
 
 @pytest.mark.parametrize("family", PIXELS)
-@pytest.mark.parametrize(("dtype", "least"), [("int8", 0.995), ("fp16", 0.9999)])
+@pytest.mark.parametrize(
+    ("dtype", "least"), [("int8", 0.995), ("fp16", 0.9999), ("q8", 0.998), ("q4", 0.85), ("q4f16", 0.85)]
+)
 def test_smaller_weights_follow_float32(exports, family, dtype, least):
     full, small, pixels = Graphs(exports[family]), Graphs(exports[family], dtype), noise(*PIXELS[family])
     ids = [list(range(30, 70))]
@@ -126,7 +129,7 @@ def test_rows_of_different_lengths_get_the_logits_that_they_get_alone(exports, d
 
     for index, (row, past) in enumerate(zip(rows, pasts, strict=True)):
         logits, present = graphs.step(row[:, -1:], past)
-        tolerance = 1e-2 if dtype == "fp16" else 1e-5
+        tolerance = 1e-2 if "16" in dtype else 1e-5
         np.testing.assert_allclose(binding.get_outputs()[-1].numpy()[index], logits, atol=tolerance)
         for name, buffer in buffers.items():
             np.testing.assert_allclose(buffer[index, :, : lengths[index]], present[name][0], atol=tolerance)
@@ -182,6 +185,30 @@ def test_int8_weights_cannot_saturate_sixteen_bits():
     pairs = levels[:, :64].astype(int).reshape(-1, 32, 2)
     assert 255 * max(pairs.clip(min=0).sum(-1).max(), -pairs.clip(max=0).sum(-1).min()) < 2**15
     assert (np.abs(levels * scales[:, None] - weight) <= scales[:, None] * 0.501).all()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_blocks_are_within_a_step_of_the_weights(bits):
+    weight = np.vstack([noise(50, 70), np.ones((1, 70)), np.zeros((1, 70))]).astype(np.float32)
+    packed, scales = quantize_blocks(weight.copy(), bits)
+    levels = packed if bits == 8 else np.stack([packed & 15, packed >> 4], axis=-1).reshape(52, 3, 32)
+    restored = (levels.astype(int) - 2 ** (bits - 1)) * scales[..., None]
+    assert np.abs(restored.reshape(52, -1)[:, :70] - weight).max() <= 1.1 / 2 ** (bits - 1)
+
+
+@pytest.mark.parametrize("dtype", ["q8", "q4", "q4f16"])
+@pytest.mark.parametrize("max_file_bytes", [10**9, 30_000])
+def test_tied_embeddings_are_one_download(tmp_path, dtype, max_file_bytes):
+    text = {"tie_word_embeddings": True, "hidden_size": 80, "head_dim": 16}
+    checkpoint = tiny_llava(tmp_path / "checkpoint", text_config=text)
+    out = export(checkpoint, tmp_path / "out", dtypes=["fp32", dtype], progress=False, max_file_bytes=max_file_bytes)
+    files = json.loads((out / "inlaid.json").read_text())["files"]
+    table, head = (files[graph_path(stem, dtype) + "_data"] for stem in ("embed_tokens", "decoder_model_merged"))
+    assert table == head
+    assert files[graph_path("embed_tokens", dtype)]["size"] < 2000
+    ids, small, full = [list(range(30, 70))], Graphs(out, dtype), Graphs(out)
+    assert cosine(small.embed(ids), full.embed(ids)) > 0.995
+    assert cosine(small.step(small.embed(ids))[0], full.step(full.embed(ids))[0]) > (0.999 if dtype == "q8" else 0.85)
 
 
 def test_int8_copes_with_a_token_of_zeros(exports):

@@ -100,20 +100,28 @@ class Reference:
 @pytest.fixture(scope="module")
 def smolvlm(tmp_path_factory):
     checkpoint = Path(snapshot_download(SMOLVLM, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
-    out = export(checkpoint, tmp_path_factory.mktemp("real") / "out", dtypes=["fp32", "int8", "fp16"], progress=False)
-    return Reference(checkpoint), out
+    return Reference(checkpoint), checkpoint
 
 
 @pytest.mark.parametrize(
     ("dtype", "least_cosine", "most_divergence"),
-    [("fp32", 0.9999, 1e-6), ("fp16", 0.9999, 1e-3), ("int8", 0.995, 0.05)],
+    [
+        ("fp32", 0.9999, 1e-6),
+        ("fp16", 0.9999, 1e-3),
+        ("int8", 0.995, 0.05),
+        ("q8", 0.9995, 0.01),
+        ("q4", 0.999, 0.3),
+        ("q4f16", 0.999, 0.3),
+    ],
 )
-def test_real_smolvlm(smolvlm, dtype, least_cosine, most_divergence):
-    reference, out = smolvlm
+def test_real_smolvlm(smolvlm, tmp_path, dtype, least_cosine, most_divergence):
+    reference, checkpoint = smolvlm
+    out = export(checkpoint, tmp_path / "out", dtypes=[dtype], progress=False)
     graphs = Graphs(out, dtype)
     features, embeds = reference.prompt_for(graphs)
     similarity, divergence = cosine(features, reference.features), reference.divergence_of(graphs, embeds)
-    print(f"\n{dtype}: feature cosine {similarity:.6f}, divergence {divergence:.2g}")
+    size = sum(path.stat().st_size for path in (out / "onnx").iterdir()) / 1e6
+    print(f"\n{dtype}: {size:.0f} MB, feature cosine {similarity:.6f}, divergence {divergence:.2g}")
     assert similarity >= least_cosine
     assert divergence <= most_divergence
     if dtype == "fp32":

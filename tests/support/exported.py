@@ -6,9 +6,13 @@ import onnxruntime
 
 class Graphs:
     def __init__(self, folder, dtype="fp32"):
-        suffix = "" if dtype == "fp32" else f"_{dtype}"
+        suffix = {"fp32": "", "q8": "_quantized"}.get(dtype, f"_{dtype}")
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.vision, self.embedding, self.decoder = (
-            onnxruntime.InferenceSession(folder / f"onnx/{name}{suffix}.onnx", providers=["CPUExecutionProvider"])
+            onnxruntime.InferenceSession(
+                folder / f"onnx/{name}{suffix}.onnx", options, providers=["CPUExecutionProvider"]
+            )
             for name in ("vision_encoder", "embed_tokens", "decoder_model_merged")
         )
 

@@ -70,7 +70,9 @@ def _parser() -> argparse.ArgumentParser:
     export = add("export", _export, [source], "Turn a checkpoint into a folder of ONNX graphs.")
     export.add_argument("model", metavar="MODEL", help="a hub id or a folder")
     export.add_argument("out", type=Path, metavar="OUT")
-    export.add_argument("--dtype", nargs="+", choices=["fp32", "int8", "fp16"], default=["fp32", "int8"])
+    export.add_argument(
+        "--dtype", nargs="+", help="any of fp32, fp16, int8, q8, q4 and q4f16", default=["fp32", "int8"]
+    )
 
     serve = add("serve", _serve, [running], "Serve a model over OpenAI's and Vertex AI's protocols.")
     serve.add_argument("model", metavar="MODEL", help="a hub id or a folder")
@@ -130,12 +132,10 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     from inlaid.export import export
-    from inlaid.native.api import open_folder
-    from inlaid.native.checkpoints import fetch_checkpoint
-    from inlaid.native.sync import run_sync
+    from inlaid.native.checkpoints import open_checkpoint
 
-    folder = open_folder(arguments.model, arguments.revision, offline=arguments.offline)
-    print(export(run_sync(fetch_checkpoint(folder)), arguments.out, dtypes=arguments.dtype))
+    checkpoint = open_checkpoint(arguments.model, arguments.revision, offline=arguments.offline)
+    print(export(checkpoint, arguments.out, dtypes=arguments.dtype))
 
 
 def _serve(arguments: argparse.Namespace) -> None:

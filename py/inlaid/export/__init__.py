@@ -1,4 +1,4 @@
-"""Turns a safetensors checkpoint into a folder of ONNX graphs, without torch."""
+"""Turns a checkpoint into a folder of ONNX graphs, without torch."""
 
 import codecs
 from collections.abc import Mapping, Sequence
@@ -11,20 +11,19 @@ from inlaid.core.generation.loading import graph_path
 from inlaid.errors import InputError
 from inlaid.export.architectures import Architecture, read_architecture
 from inlaid.export.blocks.layers import Layers
-from inlaid.export.checkpoint import Weights, read_json, refuse_lfs_pointer
+from inlaid.export.checkpoint import Weights, has_weights, read_json
 from inlaid.export.folder import building, write_json, write_manifest
 from inlaid.export.graph import Graph
 from inlaid.export.precision import PRECISIONS
+from inlaid.export.settings import Section
 from inlaid.export.storage import ModelFile
-from inlaid.export.transformers_js import js_config, restate_token_count
+from inlaid.export.transformers_js import js_config
+from inlaid.native.checkpoints import Checkpoint, open_checkpoint
 
-__all__ = ["can_export", "export"]
+__all__ = ["can_export", "export", "has_weights"]
 
-# A graph's file is named after its role, except where transformers.js expects another name.
-_STEMS = {"embeddings": "embed_tokens", "decoder": "decoder_model_merged", "text_encoder": "encoder_model"}
 _COPIED = (
     "added_tokens.json",
-    "additional_chat_templates/*.jinja",
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
@@ -51,7 +50,7 @@ def can_export(config: Mapping[str, Any]) -> bool:
 
 
 def export(
-    checkpoint: Path,
+    checkpoint: Checkpoint | Path | str,
     out: Path,
     *,
     dtypes: Sequence[str] = ("fp32", "int8"),
@@ -60,14 +59,29 @@ def export(
 ) -> Path:
     """Write a complete model folder to `out`, replacing an earlier export there, and return `out`.
 
-    A graph larger than `max_file_bytes` keeps its weights in external data files of at most that size.
+    `checkpoint` is a folder or a hub id, of which only the needed files are fetched. A graph larger than
+    `max_file_bytes` keeps its weights in external data files of at most that size.
     """
-    checkpoint, out, dtypes = Path(checkpoint), Path(out), list(dict.fromkeys(dtypes))
+    out, dtypes = Path(out), list(dict.fromkeys(dtypes))
     if not dtypes or not set(dtypes) <= set(PRECISIONS):
         raise InputError("invalid_option", f"Cannot export dtypes {dtypes}: choose from {', '.join(PRECISIONS)}.")
-    config = read_json(checkpoint / "config.json")
-    architecture = read_architecture(config)
-    weights = Weights(checkpoint, architecture)
+    if not isinstance(checkpoint, Checkpoint):
+        checkpoint = open_checkpoint(checkpoint)
+    config = read_json(checkpoint.file("config.json"))
+    architecture, sources = read_architecture(config), {"": checkpoint}
+    copied = {name: checkpoint.file(name) for name in _COPIED if checkpoint.has(name)}
+    copied |= {
+        f"{path.parent.name}/{path.name}": path for path in checkpoint.path.glob("additional_chat_templates/*.jinja")
+    }
+    if borrowed := architecture.borrowed_tower(Section(config)):
+        tower = checkpoint.other(borrowed.name)
+        settings = read_json(tower.file("config.json"))
+        architecture = read_architecture(config | {"vision_config": settings.get("vision_config", settings)})
+        if pixels := tower.optional("preprocessor_config.json"):
+            copied.setdefault("preprocessor_config.json", pixels)
+        if borrowed.weights:
+            sources["borrowed."] = tower
+    weights = Weights(sources, architecture)
 
     total = weights.count * len(dtypes)
     with (
@@ -76,8 +90,8 @@ def export(
     ):
         # The total is an estimate: tied weights are read twice.
         weights.on_read = lambda count: bar.update(min(count, total - bar.n))
-        _copy_files(checkpoint, folder)
-        restate_token_count(folder / "processor_config.json")
+        _copy_files(copied, folder)
+        architecture.restate(folder)
         graphs, data_files = _write_graphs(architecture, weights, folder, dtypes, max_file_bytes)
         write_json(folder / "config.json", config | {"transformers.js_config": js_config(dtypes, data_files)})
         write_manifest(folder, dtypes, graphs)
@@ -85,10 +99,9 @@ def export(
     return out
 
 
-def _copy_files(checkpoint: Path, folder: Path) -> None:
-    for source in (path for pattern in _COPIED for path in checkpoint.glob(pattern)):
-        refuse_lfs_pointer(source)
-        target = folder / source.relative_to(checkpoint)
+def _copy_files(sources: Mapping[str, Path], folder: Path) -> None:
+    for name, source in sources.items():
+        target = folder / name
         target.parent.mkdir(exist_ok=True)
         # By content: a cache's links and modes must not come along, and not every JSON reader skips the mark.
         target.write_bytes(source.read_bytes().removeprefix(codecs.BOM_UTF8))
@@ -103,10 +116,10 @@ def _write_graphs(
     for dtype in dtypes:
         precision = PRECISIONS[dtype]
         for role, build in architecture.graphs().items():
-            stem = _STEMS.get(role, role)
+            stem = architecture.stems.get(role, role)
             path = folder / graph_path(stem, dtype)
             graph = Graph(stem, ModelFile(path, limit), precision.opset)
-            build(Layers(precision(graph), weights))
+            build(Layers(precision(graph, role), weights))
             graphs[stem] = {"role": role} | graph.declared
             if count := graph.save():
                 data_files[path.name] = count

@@ -1,23 +1,19 @@
-"""Reads a checkpoint folder: its JSON files, and its tensors one at a time."""
+"""A checkpoint's tensors, under the names that an architecture's builders use."""
 
 import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import ml_dtypes  # noqa: F401  (importing it teaches numpy the bfloat16 that safetensors asks for)
-import numpy as np
-from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from inlaid.errors import InlaidError, InputError
+from inlaid.export.tensor_files import FLOAT_TYPES, Stored, damaged, list_tensors
+from inlaid.export.tensor_files import Floats as Floats
+from inlaid.native.checkpoints import Checkpoint
 
-from inlaid.core.folder import LFS_POINTER
-from inlaid.errors import InputError
-
-Floats = NDArray[np.float32]
-
-_INDEX = "model.safetensors.index.json"
+# In order of preference.
+_LISTINGS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
 class Spelling(Protocol):
@@ -29,63 +25,56 @@ class Spelling(Protocol):
     def unused(self) -> Sequence[str]: ...
 
 
-class _Entry(NamedTuple):
-    file: Path
-    key: str
-    dtype: str
-    shape: tuple[int, ...]
-
-
 def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise _damaged(path, str(error)) from error
+        raise damaged(path, str(error)) from error
     if not isinstance(value, dict):
-        raise _damaged(path, "it does not hold a JSON object")
+        raise damaged(path, "it does not hold a JSON object")
     return value
 
 
-def refuse_lfs_pointer(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(64).startswith(LFS_POINTER):
-            message = f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in {path.parent}."
-            raise InputError("bad_checkpoint", message)
+def has_weights(checkpoint: Checkpoint) -> bool:
+    return any(map(checkpoint.has, _LISTINGS))
 
 
 class Weights:
-    """A checkpoint's tensors as float32. `on_read` is told how many values each read brought."""
+    """Tensors as float32. `on_read` is told how many values each read brought.
 
-    def __init__(self, folder: Path, spelling: Spelling) -> None:
+    `sources` are checkpoints, by the prefix that their tensors' names get before the architecture renames them.
+    """
+
+    def __init__(self, sources: Mapping[str, Checkpoint], spelling: Spelling) -> None:
         self.on_read: Callable[[int], object] = lambda count: None
-        self._folder = folder
-        self._entries: dict[str, _Entry] = {}
-        for entry in (entry for file in _shards(folder, spelling) for entry in _list(file)):
-            first = self._entries.setdefault(_rename(entry.key, spelling), entry)
-            if first.key != entry.key:
-                raise InputError("bad_checkpoint", f"{folder} holds one tensor twice, as {first.key} and {entry.key}.")
-        self._unread = {name for name in self._entries if _is_needed(name, spelling)}
+        self._where = " and ".join(checkpoint.name for checkpoint in sources.values())
+        self._spelling = spelling
+        self._entries: dict[str, Stored] = {}
+        for prefix, checkpoint in sources.items():
+            for entry in (entry for file in self._shards(checkpoint, prefix) for entry in list_tensors(file)):
+                first = self._entries.setdefault(self._rename(prefix + entry.key), entry)
+                if first is not entry:
+                    message = f"The weights in {self._where} hold one tensor twice, as {first.key} and {entry.key}."
+                    raise InputError("bad_checkpoint", message)
+        self._unread = set(filter(self._is_needed, self._entries))
         self.count = sum(math.prod(self._entries[name].shape) for name in self._unread)
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
 
-    def read(self, name: str, *shape: int) -> Floats:
-        """A fresh array, which the caller may overwrite."""
+    def read(self, name: str, *shape: int, columns: range | None = None) -> Floats:
+        """A fresh array, which the caller may overwrite. Of a matrix too large to hold, it may be some `columns`."""
         entry = self._entries.get(name)
         if entry is None:
-            message = f"The weights in {self._folder} lack {name}, which config.json calls for. Are they one model's?"
+            message = f"The weights in {self._where} lack {name}, which config.json calls for. Are they one model's?"
             raise InputError("bad_checkpoint", message)
-        if entry.shape != shape:
+        if entry.shape not in (shape, (1, *shape)):  # some position tables are stored with an axis for the batch
             message = f"{entry.key} in {entry.file} has shape {entry.shape}, but config.json calls for {shape}."
             raise InputError("bad_checkpoint", message)
-        if entry.dtype not in ("BF16", "F16", "F32"):
+        if entry.dtype not in FLOAT_TYPES:
             message = f"{entry.key} in {entry.file} is {entry.dtype}: the exporter needs BF16, F16 or F32 weights."
             raise InputError("unsupported_model", message)
-        # Opened anew each time, because a mapping that stays open keeps every page it has read in memory.
-        with safe_open(entry.file, framework="numpy") as file:
-            stored = file.get_tensor(entry.key)
-        values: Floats = np.require(stored, np.float32, "W")
+        values = entry.read(columns).reshape(*shape[:-1], -1) if columns else entry.read(None).reshape(shape)
         self._unread.discard(name)
         self.on_read(values.size)
         return values
@@ -94,49 +83,29 @@ class Weights:
         """A tensor that no graph read belongs to a part of the network that the export would silently lack."""
         if left := sorted(self._entries[name].key for name in self._unread):
             listed = ", ".join(left[:3]) + (f" and {len(left) - 3} more" if len(left) > 3 else "")
-            message = f"The weights in {self._folder} hold {listed}, which config.json has no place for."
+            message = f"The weights in {self._where} hold {listed}, which config.json has no place for."
             raise InputError("bad_checkpoint", f"{message} Are they one model's?")
 
+    def _shards(self, checkpoint: Checkpoint, prefix: str) -> list[Path]:
+        """Fetch the files that hold a tensor which some graph needs."""
+        listing = next(filter(checkpoint.has, _LISTINGS), None)
+        if not listing:
+            raise InlaidError(
+                "model_file_missing", f"{checkpoint.name} has no weights: none of {', '.join(_LISTINGS)}."
+            )
+        path = checkpoint.file(listing)
+        if path.suffix != ".json":
+            return [path]
+        places = read_json(path).get("weight_map")
+        if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
+            raise damaged(path, "it has no weight_map from tensors to files")
+        needed = {file for key, file in places.items() if self._is_needed(self._rename(prefix + key))}
+        return checkpoint.files(sorted(needed))
 
-def needed_shards(places: Mapping[str, str], spelling: Spelling) -> list[str]:
-    """The files of an index's weight_map that hold a tensor which some graph needs."""
-    return sorted({file for key, file in places.items() if _is_needed(_rename(key, spelling), spelling)})
+    def _rename(self, key: str) -> str:
+        for pattern, replacement in self._spelling.names.items():
+            key = re.sub(pattern, replacement, key)
+        return key
 
-
-def _shards(folder: Path, spelling: Spelling) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / _INDEX
-    if single.exists():
-        return [single]
-    if not index.exists():
-        message = f"{folder} has neither {single.name} nor {index.name}. The exporter reads only safetensors."
-        raise InputError("bad_checkpoint", message)
-    places = read_json(index).get("weight_map")
-    if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
-        raise _damaged(index, "it has no weight_map from tensors to files")
-    return [folder / name for name in needed_shards(places, spelling)]
-
-
-def _list(path: Path) -> list[_Entry]:
-    try:
-        refuse_lfs_pointer(path)
-        with safe_open(path, framework="numpy") as file:
-            slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118  (not a dict)
-            return [_Entry(path, key, part.get_dtype(), tuple(part.get_shape())) for key, part in slices.items()]
-    except OSError as error:
-        raise _damaged(path, str(error)) from error
-    except SafetensorError as error:
-        raise _damaged(path, f"it is cut short or damaged ({error})") from error
-
-
-def _rename(key: str, spelling: Spelling) -> str:
-    for pattern, replacement in spelling.names.items():
-        key = re.sub(pattern, replacement, key)
-    return key
-
-
-def _is_needed(name: str, spelling: Spelling) -> bool:
-    return not any(re.match(pattern, name) for pattern in spelling.unused())
-
-
-def _damaged(path: Path, reason: str) -> InputError:
-    return InputError("bad_checkpoint", f"Cannot read {path}: {reason}. Check the folder, or download it again.")
+    def _is_needed(self, name: str) -> bool:
+        return not any(re.match(pattern, name) for pattern in self._spelling.unused())

@@ -1,11 +1,12 @@
 """A small ONNX graph builder. Values are names; an array given as an input becomes an initializer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from onnx import NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from inlaid.export.storage import ModelFile
 
@@ -26,7 +27,7 @@ class Graph:
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
         self._published: dict[str, str] = {}
-        self._constants = 0
+        self._numbers = count()
         self.declared: dict[str, Any] = {}
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
@@ -45,10 +46,9 @@ class Graph:
         self.declared.setdefault("state", []).append({"kind": kind, "input": name, "output": output})
         return self.input(name, dtype, shape)
 
-    def constant(self, array: NDArray[Any]) -> str:
-        self._constants += 1
-        name = f"constant_{self._constants}"
-        self._file.add(name, array)
+    def constant(self, array: NDArray[Any], shared: bool = False) -> str:
+        name = f"constant_{next(self._numbers)}"
+        self._file.add(name, array, shared)
         return name
 
     def op(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
@@ -59,7 +59,7 @@ class Graph:
         """Add a node, and return its outputs at `slots`."""
         domain = _MICROSOFT if kind.startswith("ms.") else None
         kind = kind.removeprefix("ms.")
-        name = attributes.pop("name", f"{kind}_{len(self._nodes)}")
+        name = attributes.pop("name", f"{kind}_{next(self._numbers)}")
         names = [self._operand(operand) for operand in inputs]
         while names and not names[-1]:
             names.pop()
@@ -67,20 +67,37 @@ class Graph:
         self._nodes.append(helper.make_node(kind, names, outputs, name=name, domain=domain, **attributes))
         return [outputs[slot] for slot in slots]
 
+    def choose(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str], dtype: DTypeLike) -> str:
+        """The value that one of two functions builds. Only its nodes are run, and nothing outside may read them."""
+        branches = self._branch(then, dtype), self._branch(otherwise, dtype)
+        return self.op("If", condition, then_branch=branches[0], else_branch=branches[1])
+
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=_onnx_type(dtype))
 
     def save(self) -> int:
         """Write the model, and return its number of external data files."""
-        for node in self._nodes:
-            for names in (node.input, node.output):
-                names[:] = [self._published.get(name, name) for name in names]
+        self._publish(self._nodes)
         # State comes last, so the main output is first, where callers that go by position look for it.
         state = {entry["output"] for entry in self.declared.get("state", ())}
         outputs = sorted(self._outputs, key=lambda output: output.name in state)
         graph = helper.make_graph(self._nodes, self._name, self._inputs, outputs)
         opsets = [helper.make_opsetid("", self._opset), helper.make_opsetid(_MICROSOFT, 1)]
         return self._file.finish(helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="inlaid"))
+
+    def _branch(self, build: Callable[[], str], dtype: DTypeLike) -> GraphProto:
+        outer, self._nodes = self._nodes, []
+        value = build()
+        value = value if self._nodes else self.op("Identity", value)
+        inner, self._nodes = self._nodes, outer
+        return helper.make_graph(inner, value, [], [helper.make_tensor_value_info(value, _onnx_type(dtype), None)])
+
+    def _publish(self, nodes: Iterable[NodeProto]) -> None:
+        for node in nodes:
+            for names in (node.input, node.output):
+                names[:] = [self._published.get(name, name) for name in names]
+            for attribute in node.attribute:
+                self._publish(attribute.g.node)
 
     def _operand(self, operand: Operand) -> str:
         if operand is None or isinstance(operand, str):

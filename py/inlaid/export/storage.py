@@ -32,41 +32,52 @@ class ModelFile:
         self._limit = limit
         self._small: list[TensorProto] = []
         self._stored: list[_Stored] = []
+        self._shared: list[_Stored] = []
         self._data_files: list[Path] = []
 
-    def add(self, name: str, array: NDArray[Any]) -> None:
+    def add(self, name: str, array: NDArray[Any], shared: bool = False) -> None:
+        """`shared` tensors are another graph's too. They get data files of their own, which are then equal in both."""
         if array.nbytes < _SMALL:
             self._small.append(numpy_helper.from_array(array, name))
             return
-        path, offset = self._place(array.nbytes)
+        group = self._shared if shared else self._stored
+        path, offset = self._place(group, array.nbytes)
         with path.open("ab") as file:
             file.write(bytes(offset - file.tell()))
             # In slabs, so that a transposed view is never copied whole.
             for slab in np.array_split(array, 1 + array.nbytes // 2**22):
                 file.write(slab.tobytes())
         tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
-        self._stored.append(_Stored(tensor, path, offset, array.nbytes))
+        group.append(_Stored(tensor, path, offset, array.nbytes))
 
     def finish(self, model: ModelProto) -> int:
         """Write the .onnx file, and return the number of data files left beside it."""
         model.graph.initializer.extend(self._small)
         heads = [_inline_head(stored) for stored in self._stored]
         weight_bytes = sum(map(len, heads)) + sum(stored.length for stored in self._stored)
-        if model.ByteSize() + weight_bytes < self._limit:
+        whole = model.ByteSize() + weight_bytes + _SMALL * len(self._shared) < self._limit
+        external = self._shared if whole else self._shared + self._stored
+        files = dict.fromkeys(stored.file for stored in external)
+        names = {file: f"{self._path.name}_data{f'_{number}' if number else ''}" for number, file in enumerate(files)}
+        model.graph.initializer.extend(_reference(stored, names[stored.file]) for stored in external)
+        if whole:
             self._write_whole(model, heads, weight_bytes)
         else:
-            model.graph.initializer.extend(map(_reference, self._stored))
             self._path.write_bytes(model.SerializeToString())
-        return len(self._data_files)
+        for file in self._data_files:
+            if file in names:
+                file.rename(file.with_name(names[file]))
+            else:
+                file.unlink()
+        return len(names)
 
-    def _place(self, length: int) -> tuple[Path, int]:
-        if self._stored:
-            last = self._stored[-1]
+    def _place(self, group: list[_Stored], length: int) -> tuple[Path, int]:
+        if group:
+            last = group[-1]
             offset = -(-(last.offset + last.length) // _ALIGNMENT) * _ALIGNMENT
             if offset + length <= self._limit:
                 return last.file, offset
-        number = f"_{len(self._data_files)}" if self._data_files else ""
-        self._data_files.append(self._path.with_name(f"{self._path.name}_data{number}"))
+        self._data_files.append(self._path.with_name(f"{self._path.name}.{len(self._data_files)}"))
         return self._data_files[-1], 0
 
     def _write_whole(self, model: ModelProto, heads: list[bytes], weight_bytes: int) -> None:
@@ -80,14 +91,12 @@ class ModelFile:
                     source.seek(stored.offset)
                     file.write(head)
                     file.write(source.read(stored.length))
-        while self._data_files:
-            self._data_files.pop().unlink()
 
 
-def _reference(stored: _Stored) -> TensorProto:
+def _reference(stored: _Stored, location: str) -> TensorProto:
     tensor = stored.tensor
     tensor.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": stored.file.name, "offset": stored.offset, "length": stored.length}.items():
+    for key, value in {"location": location, "offset": stored.offset, "length": stored.length}.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor
 

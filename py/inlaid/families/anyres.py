@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from inlaid.families import InputError, Media, Picture, Plan, Sheet, Side
 from inlaid.families.steps import Resized
 
@@ -36,13 +39,35 @@ class AnyResolution(Resized):
 
     def kept_cells(self, picture: Picture, tiles: Sheet) -> int:
         """The tiles' features once the model has cut off the padding and ended each row with one more."""
+        rows, columns = self._unpadded(picture, tiles)
+        return len(rows) * (len(columns) + 1)
+
+    def joined_rows(self, plan: Plan, picture: Picture | None) -> NDArray[np.int64]:
+        """The encoder's rows for the overview, then for the tiles' patches as they lie on the canvas.
+
+        With the `picture` that the plan is for, the padding is cut off and each row of patches ends with the newline,
+        which the encoder gives after every tile's own rows.
+        """
+        tiles = plan.sheets[1]
+        side = tiles.unit_width // self.patch_size
+        by_tile = np.arange(plan.units * (side**2 + bool(picture))).reshape(plan.units, -1)[:, : side**2]
+        canvas = (
+            by_tile[1:].reshape(tiles.rows, tiles.columns, side, side).swapaxes(1, 2).reshape(tiles.rows * side, -1)
+        )
+        if picture:
+            canvas = np.pad(canvas[np.ix_(*self._unpadded(picture, tiles))], ((0, 0), (0, 1)), constant_values=side**2)
+        return np.concatenate([by_tile[0], canvas.ravel()], dtype=np.int64)
+
+    def _unpadded(self, picture: Picture, tiles: Sheet) -> tuple[range, range]:
+        """The rows and columns of the canvas's patches that the model keeps."""
         side = tiles.unit_width // self.patch_size
         rows, columns = tiles.rows * side, tiles.columns * side
+        top = left = 0
         if picture.width / picture.height > columns / rows:
-            rows -= (rows - int(round(picture.height * (columns / picture.width), 7))) // 2 * 2
+            top = (rows - int(round(picture.height * (columns / picture.width), 7))) // 2
         else:
-            columns -= (columns - int(round(picture.width * (rows / picture.height), 7))) // 2 * 2
-        return rows * (columns + 1)
+            left = (columns - int(round(picture.width * (rows / picture.height), 7))) // 2
+        return range(top, rows - top), range(left, columns - left)
 
     def smaller_plans(self, media: Media) -> list[Plan]:
         """The model finds the canvas from the picture's size, so a coarser plan shrinks the picture to fit one."""

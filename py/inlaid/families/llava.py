@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inlaid.families import Batch, Family, Folder, Media, Output, Picture, Plan, Side, Whole, register
 from inlaid.families.anyres import AnyResolution
@@ -83,6 +84,10 @@ class LlavaNext(Patches, AnyResolution):
         tokens = self.features(overview.frames[0]) + self.kept_cells(picture, tiles)
         size = np.array([picture.height, picture.width], np.int64)
         return Plan(IMAGE * tokens, IMAGE, [overview, tiles], {"image_sizes": size})
+
+    def feature_rows(self, plan: Plan) -> NDArray[np.int64]:
+        height, width = plan.fields["image_sizes"].tolist()
+        return self.joined_rows(plan, Picture(width, height))
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         images = batch.of("image")

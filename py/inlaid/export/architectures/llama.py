@@ -28,8 +28,9 @@ class Llama(Decoder):
     rotates = True
 
 
-def read_llama(text: Section, tied: bool = False) -> Text:
-    mistral = text.choice("model_type", ["llama", "mistral"]) == "mistral"
+def read_llama(text: Section, tied: bool = False, model_type: str | None = None) -> Text:
+    """`model_type` is for a section that does not give the decoder's own."""
+    mistral = (model_type or text.choice("model_type", ["llama", "mistral"])) == "mistral"
     text = text.with_defaults(_MISTRAL if mistral else _LLAMA)
     for feature in ("qk_layer_norms", "rope_interleaved", "use_resampler"):
         text.choice(feature, [False])

@@ -80,11 +80,21 @@ def read_text(text: Section, attention: Attention, tied: bool = False) -> Text:
     )
 
 
+def head_name(net: Layers, text: Text) -> str:
+    """As in transformers, a head that the checkpoint holds wins over tying."""
+    return EMBEDDINGS if text.tied and "lm_head.weight" not in net.weights else "lm_head"
+
+
+def embedding_rows(net: Layers, text: Text, ids: str) -> str:
+    table = net.weights.read(f"{EMBEDDINGS}.weight", text.vocabulary, text.width)
+    return net.precision.lookup(table, ids, tied=head_name(net, text) == EMBEDDINGS)
+
+
 def embed_tokens(net: Layers, text: Text, scale: float = 1, padding: int = 0) -> None:
     """The embeddings graph. Each row is multiplied by `scale`, and followed by `padding` zeros."""
     g = net.graph
     ids = g.input("input_ids", np.int64, [BATCH, TOKENS])
-    rows = net.precision.lookup(net.weights.read(f"{EMBEDDINGS}.weight", text.vocabulary, text.width), ids)
+    rows = embedding_rows(net, text, ids)
     if scale != 1:
         rows = g.op("Mul", rows, np.array(scale, np.float32))
     if padding:
@@ -133,9 +143,7 @@ class Decoder:
 
     def head(self, x: str) -> None:
         g, text = self.graph, self.text
-        # As in transformers, a head that the checkpoint holds wins over tying.
-        name = EMBEDDINGS if text.tied and "lm_head.weight" not in self.net.weights else "lm_head"
-        logits = self.precision.widen(self.project(x, {name: text.vocabulary}))
+        logits = self.precision.widen(self.project(x, {head_name(self.net, text): text.vocabulary}))
         if text.logit_softcap:
             cap = np.array(text.logit_softcap, np.float32)
             logits = g.op("Mul", g.op("Tanh", g.op("Div", logits, cap)), cap)
@@ -223,6 +231,13 @@ class Decoder:
         """Embeddings or image features, in the stream's basis."""
         return self._rotation.enter(self.graph, x) if self._rotation else x
 
+    def leave(self, x: str) -> str:
+        """What `norm` gave, as the checkpoint's network has it, in float32."""
+        if not self._rotation:
+            return self.precision.widen(x)
+        # The rotation is its own inverse.
+        return self.graph.op("Mul", self.enter(self.precision.widen(x)), self._folded_gains[x])
+
     def add(self, update: str) -> None:
         self._stream, self._update = self.stream, update
 
@@ -255,7 +270,7 @@ class Decoder:
         parts = [self.weight(x, name, size) for name, size in outputs.items()]
         weight = np.concatenate(parts) if len(parts) > 1 else parts[0]
         weight *= scale
-        x = self.precision.matmul(x, weight)
+        x = self.precision.matmul(x, weight, tied=EMBEDDINGS in outputs)
         if not bias:
             return x
         biases = [self.net.weights.read(f"{name}.bias", size) for name, size in outputs.items()]

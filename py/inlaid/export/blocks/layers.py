@@ -1,5 +1,7 @@
 """The steps that the image encoders and the decoder share."""
 
+from collections.abc import Mapping
+
 from inlaid.export.checkpoint import Floats, Weights
 from inlaid.export.precision import Float32
 
@@ -18,6 +20,13 @@ class Layers:
 
     def linear(self, x: str, name: str, outputs: int, inputs: int, bias: bool = True) -> str:
         return self.add(self.matmul(x, name, outputs, inputs), self.bias(name, outputs, bias))
+
+    def perceptron(self, x: str, layers: Mapping[str, int], inputs: int, activation: str, bias: bool = True) -> str:
+        """Linear layers, by name and size, with the activation between them."""
+        *hidden, (last, outputs) = layers.items()
+        for name, size in hidden:
+            x, inputs = self.activate(self.matmul(x, name, size, inputs), activation, self.bias(name, size, bias)), size
+        return self.linear(x, last, outputs, inputs, bias)
 
     def layer_norm(self, x: str, name: str, width: int, epsilon: float) -> str:
         """Of the last axis, from float32 to float32."""
