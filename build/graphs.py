@@ -207,15 +207,19 @@ def splice(kind: str) -> str:
     }}"""
 
 
-def trim(kind: str) -> str:
-    """Keep the first positions of a KV tensor."""
-    return f"""({kind}[?, ?, ?, ?] past, int64[1] length) => ({kind}[?, ?, ?, ?] out)
-        <int64[1] zero = {{0}}, int64[1] axis = {{2}}> {{ out = Slice(past, zero, length, axis) }}"""
-
-
-def widen(kind: str) -> str:
-    """Copy a KV tensor into one with another number of positions."""
-    return f"({kind}[?, ?, ?, ?] past, int64[8] pads) => ({kind}[?, ?, ?, ?] out) {{ out = Pad(past, pads) }}"
+def state_steps(kind: str) -> dict[str, str]:
+    """The moves on one tensor of a decoder's state: see `inlaid.core.generation.state`."""
+    steps = {
+        "cut": ("int64[?] starts, int64[?] ends, int64[?] axes", "Slice(state, starts, ends, axes)"),
+        "pad": ("int64[?] pads", "Pad(state, pads)"),
+        "rows": ("int64[?] rows", "Gather(state, rows)"),
+        "put": (f"int64[1, 1] row, {kind}[] update", "ScatterND(state, row, update)"),
+    }
+    suffix = "float32" if kind == "float" else kind
+    return {
+        f"{name}_{suffix}": f"({kind}[] state, {inputs}) => ({kind}[] out) {{ out = {node} }}"
+        for name, (inputs, node) in steps.items()
+    }
 
 
 def attend(kind: int) -> str:
@@ -254,10 +258,8 @@ GRAPHS = {
     "pack_folded_float16": scans(pack("float16", divides=False)),
     "splice_float32": splice("float"),
     "splice_float16": splice("float16"),
-    "trim_float32": trim("float"),
-    "trim_float16": trim("float16"),
-    "widen_float32": widen("float"),
-    "widen_float16": widen("float16"),
+    **state_steps("float"),
+    **state_steps("float16"),
     "attend_float32": attend(FLOAT),
     "attend_float16": attend(FLOAT16),
 }

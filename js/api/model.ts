@@ -127,7 +127,10 @@ export class Model {
       { ...options, images },
       async (local, rest, split) => {
         const [sent, own] = split ? await split.withFeatures(given, rest, new Processor(local)) : [given, rest];
-        return { ...(await local.call<Reply>("generate", [sent], own, speak)), ranOn: split ? "split" : "device" };
+        return {
+          ...(await local.call<Reply>("generate", [sent], own, ({ text }) => text && speak(text))),
+          ranOn: split ? "split" : "device",
+        };
       },
       (server, rest) => server.generate(given, rest, speak),
       () => !spoken,

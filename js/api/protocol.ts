@@ -28,7 +28,8 @@ export interface Call {
   blobs?: Map<Blob, { serial: number; size: number }>;
 }
 
-export type CallEvent = { progress: Progress } | { text: string };
+export type Token = { id: number; text: string };
+export type CallEvent = { progress: Progress } | { token: Token };
 
 export interface Failure {
   name: string;

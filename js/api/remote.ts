@@ -5,7 +5,7 @@ import { type Connection, connect } from "./connection";
 import { InlaidError, InputError } from "./errors";
 import { Outgoing } from "./outgoing";
 import { portable } from "./portable";
-import type { Location } from "./protocol";
+import type { Location, Token } from "./protocol";
 import type { CallOptions, Device, GraphName, LoadOptions } from "./types";
 
 const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
@@ -40,7 +40,7 @@ export class Remote {
     method: string,
     given: unknown[],
     options: CallOptions = {},
-    onText?: (text: string) => void,
+    onToken?: (token: Token) => void,
   ): Promise<T> {
     const { signal, onProgress, ...rest } = options ?? {};
     const media = new Outgoing();
@@ -48,7 +48,7 @@ export class Remote {
     const call = { ...(await portable(request, media.add)), blobs: media.blobs };
     try {
       return await this.#connection.call<T>(call, media, signal, (event) =>
-        "text" in event ? onText?.(event.text) : onProgress?.(event.progress),
+        "token" in event ? onToken?.(event.token) : onProgress?.(event.progress),
       );
     } catch (error) {
       if ((error as Error)?.name !== "DataCloneError" || error === signal?.reason) throw error;

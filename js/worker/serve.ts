@@ -1,7 +1,7 @@
 /** The worker's life: start Python, then run calls as they come. */
 
 import type { Assets, Call, CallEvent, Location, Outcome, ToWorker } from "../api/protocol";
-import { type Bridge, runCall } from "./bridge/calls";
+import { type Bridge, runTask } from "./bridge/calls";
 import { startPython } from "./bridge/python";
 import { type Delivery, deliver } from "./bridge/results";
 import { Held, heldCount } from "./bridge/wire";
@@ -14,8 +14,8 @@ import { Queues } from "./queue";
 import { services } from "./services";
 import type { System } from "./system";
 
-/** These take turns on one model, so that a question finds the features of a picture that was still being encoded. */
-const IN_TURN = ["load", "encode", "generate", "dispose"];
+/** These take turns on one object, so that a load which is cancelled leaves nothing behind. */
+const IN_TURN = ["load", "dispose"];
 
 type Emscripten = { _module: { HEAP8: Int8Array } };
 
@@ -33,10 +33,11 @@ export function serve(system: System): (message: ToWorker | ToPixelWorker) => vo
     return { start, resume, heapBytes: () => (python as unknown as Emscripten)._module.HEAP8.length };
   }
 
-  async function run(task: number, call: Call, blobs: Blobs, signal: AbortSignal): Promise<Delivery> {
+  /** With no `call`, the task is one that the core has spawned. */
+  async function run(task: number, call: Call | null, blobs: Blobs, signal: AbortSignal): Promise<Delivery> {
     const emit = (event: CallEvent) => system.post({ task, event }, []);
     const watch: Watch = { signal, report: (progress) => emit({ progress }) };
-    const loading = call.method === "load";
+    const loading = call?.method === "load";
     if (loading) {
       const folder = new Folder(system, call.arguments[1] as Location);
       folder.prefetch(["config.json", "tokenizer.json"], watch);
@@ -51,7 +52,7 @@ export function serve(system: System): (message: ToWorker | ToPixelWorker) => vo
       return failure("Fatal", "asset", (error as Error).message);
     }
     if (loading) watch.report({ stage: "start", done: 1, total: 1 });
-    if (call.method === "memory") return { value: { pythonHeap: bridge.heapBytes(), held: heldCount() } };
+    if (call?.method === "memory") return { value: { pythonHeap: bridge.heapBytes(), held: heldCount() } };
     const finish = async (outcome: Outcome) =>
       "error" in outcome
         ? outcome
@@ -61,12 +62,19 @@ export function serve(system: System): (message: ToWorker | ToPixelWorker) => vo
       signal,
       emit,
       pause: system.pause,
+      spawn,
       finish,
     };
     // The bridge catches every Python exception, so anything thrown here has broken the interpreter itself.
-    return runCall(bridge, task, call, context).catch((error) =>
+    return runTask(bridge, task, call, context).catch((error) =>
       failure("Fatal", "worker_died", `Inlaid's worker stopped: ${error}`),
     );
+  }
+
+  async function spawn(task: number): Promise<void> {
+    const { signal } = new AbortController();
+    const delivery = await run(task, null, new Blobs(undefined, () => {}, signal), signal);
+    if ("error" in delivery) system.post({ task, error: delivery.error }, []);
   }
 
   async function handle(task: number, { blobs: standIns, ...call }: Call): Promise<void> {

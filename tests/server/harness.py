@@ -139,9 +139,9 @@ def command(log, *arguments, **environment):
 
 
 class Brake:
-    """The real model, except that each reply stops after some tokens' work until it is released or cancelled.
+    """The real model, except that each request's thread stops after some tokens until it is released or cancelled.
 
-    The core asks its `cancel` event before every stage and every token, and that is where this holds it.
+    That thread asks its `cancel` event before every stage and every token, and that is where this holds it.
     """
 
     def __init__(self, model, after=0):
@@ -156,19 +156,27 @@ class Brake:
     def held(self):
         return sum(call.checks > self.after for call in self.calls)
 
-    def stream(self, messages, *, cancel, **options):
+    def samples(self, messages, n, *, cancel, **options):
         self.calls.append(call := _Call(self, cancel))
-        return self._model.stream(messages, cancel=call, **options)
+        return self._model.samples(messages, n, cancel=call, **options)
+
+    def stream(self, messages, **options):
+        return self.samples(messages, 1, **options)[0]
 
     def generate(self, messages, **options):
-        return self.stream(messages, **options).reply
+        stream = self.stream(messages, **options)
+        list(stream)
+        return stream.reply
 
 
 class _Call:
     def __init__(self, brake, cancel):
         self.brake, self.cancel, self.checks = brake, cancel, 0
+        self.thread = threading.current_thread()
 
     def is_set(self):
+        if threading.current_thread() is not self.thread:  # The scheduler serves everyone, so it is never held.
+            return self.cancel.is_set()
         self.checks += 1
         if self.checks > self.brake.after:
             until(lambda: self.brake.released.is_set() or self.cancel.is_set())

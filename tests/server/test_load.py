@@ -7,7 +7,7 @@ import pytest
 
 from inlaid.server import Settings
 from inlaid.server.app import create_app
-from server.harness import CHAT, Brake, ask, events, picture, refusal, serving, until
+from server.harness import CHAT, Brake, ask, events, picture, png, refusal, serving, until
 
 LONG = {"messages": ask(picture(1)), "max_tokens": 200}
 WRITING = 100  # a reply that has been asked this often whether to cancel is part of the way through its tokens
@@ -102,3 +102,14 @@ def test_requests_that_outlast_the_drain_are_told_so(served, background):
     assert refusal(whole.result()) == refusal(queued.result()) == (503, "shutting_down")
     assert events(streamed.result())[-1]["error"]["code"] == "shutting_down"
     others.close()
+
+
+def test_stalled_downloads_do_not_keep_other_chats_waiting(served, site, background):
+    site.pages["/a.png"] = png(1)
+    site.answering.clear()
+    with serving(served, media_hosts=[site.host]) as client:
+        stalled = [background(client.chat, ask(picture(f"{site.url}/a.png"))) for _ in range(2)]
+        until(lambda: len(site.requests) == 2)
+        assert client.chat(ask()).status_code == 200
+        site.answering.set()
+        assert [call.result().status_code for call in stalled] == [200, 200]

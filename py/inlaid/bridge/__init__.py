@@ -6,20 +6,17 @@ object ever crosses over. `js/worker/bridge/calls.ts` is the other half.
 
 import gc
 import traceback
-from collections.abc import Coroutine
 from typing import Any
 
-from inlaid.bridge import calls, wire
+from inlaid.bridge import calls, tasks, wire
 from inlaid.core.host.values import HostFailure
 from inlaid.core.progress import cancelled
 from inlaid.errors import InlaidError, InputError
 
-_running: dict[int, tuple[Coroutine[Any, Any, Any], list[Any]]] = {}
-
 
 def start(task: int, packet: Any) -> Any:
     events: list[Any] = []
-    _running[task] = calls.run(wire.unpack(packet), events.append), events
+    tasks.running[task] = calls.run(wire.unpack(packet), events.append), events
     return _advance(task, {"value": None})
 
 
@@ -29,7 +26,7 @@ def resume(task: int, packet: Any) -> Any:
 
 
 def _advance(task: int, answer: dict[str, Any]) -> Any:
-    call, events = _running[task]
+    (call, events), tasks.current = tasks.running[task], task
     try:
         if "failure" in answer:
             message = call.throw(HostFailure(*answer["failure"]))
@@ -41,16 +38,19 @@ def _advance(task: int, answer: dict[str, Any]) -> Any:
         message = {"value": done.value}
     except Exception as error:
         message = {"error": _describe(error)}
-    message["events"], events[:] = events.copy(), ()
+    news = {"spawned": tasks.spawned.copy(), "woken": tasks.woken.copy()}
+    tasks.spawned[:], tasks.woken[:] = (), ()
+    message |= news | {"events": events.copy()}
+    events.clear()
     if "error" in message:
         gc.collect()  # a traceback's cycles hold on to the host's tensors
-    ended = "service" not in message
+    ended = "value" in message or "error" in message
     try:
         packed = wire.pack(message)
     except (AttributeError, KeyError, TypeError, ValueError) as error:  # a family gave something that cannot cross
-        ended, packed = True, wire.pack({"error": _describe(error), "events": []})
+        ended, packed = True, wire.pack({"error": _describe(error), "events": []} | news)
     if ended:
-        del _running[task]
+        del tasks.running[task]
     return packed
 
 

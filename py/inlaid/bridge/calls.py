@@ -3,12 +3,13 @@
 import gc
 import re
 import sys
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from types import ModuleType
 from typing import Any, cast
 
 from inlaid.bridge import wire
+from inlaid.bridge.tasks import JavaScriptHost
 from inlaid.core.folder import Folder
 from inlaid.core.generation.options import Sampling
 from inlaid.core.host import Host
@@ -26,31 +27,15 @@ Emit = Callable[[Any], None]
 _objects: dict[int, Any] = {}
 
 
-class _Request:
-    def __init__(self, service: str, arguments: tuple[Any, ...]) -> None:
-        self.message = {"service": service, "arguments": arguments}
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        return (yield self.message)
-
-
-class _JavaScriptHost:
-    """Every service is a request, which suspends the call until JavaScript has the answer."""
-
-    def __init__(self, pixel_workers: int) -> None:
-        self.pixel_workers = pixel_workers
-
-    def __getattr__(self, service: str) -> Callable[..., _Request]:
-        return lambda *arguments: _Request(service, arguments)
-
-
 async def run(call: dict[str, Any], emit: Emit) -> Any:
     method, number, arguments = call["method"], call["target"], call["arguments"]
     if method == "load":
         _objects[number], description = await _load(call["options"], *arguments)
         return description
     if method == "dispose":
-        _objects.pop(number, None)
+        if scheduler := getattr(_objects.pop(number, None), "scheduler", None):
+            await scheduler.idle()
+        del scheduler
         return gc.collect()
     if method == "merge":
         shape, spans, *rest = arguments
@@ -64,10 +49,12 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
     options, progress = _snake(call["options"], known), Progress(lambda event: emit({"progress": event}))
     match method:
         case "generate":
-            generation = await target.start(*arguments, options, progress)
-            async for piece in generation.pieces():
-                emit({"text": piece})
-            return _camel(generation.reply._asdict()) | {"timings": _camel(progress.timings)}
+            (sequence,) = await target.start(*arguments, options, progress)
+            while event := await sequence.next_event():
+                emit({"token": _plain_record(event)})
+            return _plain_reply(sequence.reply())
+        case "generateBatch":
+            return list(map(_plain_reply, await target.batch(*arguments, options, progress)))
         case "encode":
             return await target.encode(*arguments, options, progress)
         case "decode":
@@ -96,7 +83,7 @@ async def _load(
     refuse_unknown(options, settings.names(), "option")
     for source in families:
         _import_family(source)
-    folder = await Folder(cast(Host, _JavaScriptHost(pixel_workers)), ref, name).load()
+    folder = await Folder(cast(Host, JavaScriptHost(pixel_workers)), ref, name).load()
     processor = await Processor.load(folder, choose(folder), settings.updated(options))
     if kind == "Processor":
         return processor, {}
@@ -105,7 +92,7 @@ async def _load(
     from inlaid.core.generation.model import Model
 
     loaded = await (Model if kind == "Model" else Encoder).load(processor, Running().updated(options))
-    return loaded, {"device": loaded.device, "dtypes": loaded.dtypes, "deviceNotes": loaded.passed_over}
+    return loaded, {"device": loaded.device, "dtypes": loaded.dtypes, "deviceNotes": loaded.notes}
 
 
 def _import_family(source: str) -> None:
@@ -123,6 +110,17 @@ def _snake(options: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
 
 def _camel(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {re.sub("_(.)", lambda letter: letter[1].upper(), name): value for name, value in fields.items()}
+
+
+def _plain_record(value: Any) -> Any:
+    """Named tuples become objects, at any depth. A mapping is a caller's or a model's data, and stays as it is."""
+    if hasattr(value, "_asdict"):
+        return _camel({name: _plain_record(field) for name, field in value._asdict().items()})
+    return list(map(_plain_record, value)) if isinstance(value, list) else value
+
+
+def _plain_reply(reply: Any) -> Any:
+    return _plain_record(reply._replace(timings=_camel(reply.timings)))
 
 
 def _plain(inputs: Inputs) -> dict[str, Any]:

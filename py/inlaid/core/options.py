@@ -40,10 +40,13 @@ class Running(Loading):
     """The same for `Encoder` and `Model`."""
 
     device: Literal["auto", "cpu", "cuda", "wasm", "webgpu"] = "auto"
-    dtype: str | Mapping[Literal["vision_encoder", "embed_tokens", "decoder_model_merged"], str] = "auto"
+    dtype: str | Mapping[str, str] = "auto"
     kv_cache_bytes: Whole | None = None
+    max_batch_size: Count = 32
+    batch_bytes: Count | None = None  # The default depends on the device.
+    prefill_tokens: Count = 512  # in one run, which bounds attention's memory and how long other chats wait
 
-    def dtype_of(self, graph: Any) -> str:
+    def dtype_of(self, graph: str) -> str:
         return self.dtype if isinstance(self.dtype, str) else self.dtype.get(graph, "auto")
 
 
@@ -57,7 +60,7 @@ class Request(Settings):
     pixels: bool = True
     trusted: bool = True
     allowed_hosts: Sequence[str] = ()
-    cache: bool = True
+    cache: bool | Literal["exchange"] = True
     cache_salt: str = ""
     share_uuids: bool = True  # with False, a uuid names content only within its own call
     images_kwargs: Mapping[str, Any] = {}
@@ -66,7 +69,7 @@ class Request(Settings):
     @property
     def scope(self) -> str | None:
         """Whose cache entries the call may use. With None it uses and leaves none."""
-        return self.cache_salt if self.cache else None
+        return self.cache_salt if self.cache is True else None
 
 
 class Chat(Settings):

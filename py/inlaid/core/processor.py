@@ -90,7 +90,7 @@ class Processor:
         prompts = await self._answered(call, prompts)
         if prompt is not None:
             for prepared in prompts:
-                self._check_length(call, prepared)
+                self.check_length(call, prepared)
         inputs = await self.finish(call, prompts, progress)
         if prompt is None:
             inputs.tensors = {
@@ -127,7 +127,7 @@ class Processor:
         prompts = await self._answered(call, prompts)
         if not counting:
             for prompt in prompts:
-                self._check_length(call, prompt)
+                self.check_length(call, prompt)
         return call, prompts
 
     async def plan(
@@ -172,7 +172,7 @@ class Processor:
             inputs.cached.setdefault(placed.modality, []).append(item.cached)
             inputs.parts.setdefault(placed.modality, []).append(own)
         inputs.prompts = [p.restore(p.content) if isinstance(p.content, str) else None for p, *_ in prompts]
-        inputs.decoder_input_ids = await self._decoder_ids(call, prompts)
+        inputs.decoder_input_ids = await self.decoder_ids(call, prompts)
         inputs.stop, inputs.timings = list(call.family.stop), progress.timings
         return inputs
 
@@ -203,7 +203,7 @@ class Processor:
             message = f"the prompt has {count} {modality} item(s), above the limit of {min(most, allowed)}{advice}"
             raise InputError("limit", message, {"limit": "per_modality", "allowed": min(most, allowed), "found": count})
 
-    def _check_length(self, call: Call, prompt: Prepared) -> None:
+    def check_length(self, call: Call, prompt: Prepared) -> None:
         length, limit = len(prompt.row.ids), call.request.max_length or self.context
         if limit and length > limit:
             advice = "" if call.chat.truncation or not prompt.prompt.chat else ", or let `truncation` drop old turns"
@@ -252,7 +252,7 @@ class Processor:
             low, high = (low, middle) if fits else (middle + 1, high)
         return best
 
-    async def _decoder_ids(self, call: Call, prompts: Sequence[Prepared]) -> list[list[int]] | None:
+    async def decoder_ids(self, call: Call, prompts: Sequence[Prepared]) -> list[list[int]] | None:
         rows = []
         for prompt, *_ in prompts:
             content = call.family.decoder_prompt(prompt.content)

@@ -23,6 +23,10 @@ class Progress:
         self._on_progress = on_progress
         self._is_cancelled = is_cancelled
 
+    @property
+    def is_watched(self) -> bool:
+        return self._on_progress is not None
+
     def check(self) -> None:
         if self._is_cancelled and self._is_cancelled():
             raise cancelled()
@@ -39,4 +43,11 @@ class Progress:
         try:
             yield
         finally:
-            self.timings[name] = self.timings.get(name, 0.0) + perf_counter() - start
+            self.add(name, perf_counter() - start)
+
+    def add(self, stage: str, seconds: float) -> None:
+        self.timings[stage] = self.timings.get(stage, 0.0) + seconds
+
+    def branch(self) -> "Progress":
+        """For one of a call's several replies. It is cancelled with the call, has its own timings, and is silent."""
+        return Progress(None, self._is_cancelled)

@@ -10,14 +10,15 @@ from inlaid import families
 from inlaid.core import processor
 from inlaid.core.folder import Folder
 from inlaid.core.generation import encoder, model
-from inlaid.core.generation.completion import Reply
+from inlaid.core.generation.completion import Reply, TokenEvent
+from inlaid.core.generation.sequence import Sequence as CoreSequence
 from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.options import Loading, Running
 from inlaid.core.outputs.dummy import dummy_inputs
 from inlaid.core.outputs.inputs import Inputs
 from inlaid.core.outputs.inspection import inspect
 from inlaid.core.progress import Progress
-from inlaid.core.validation import refuse_unknown
+from inlaid.core.validation import Count, conform, refuse_unknown
 from inlaid.errors import InlaidError, InputError
 from inlaid.native.checkpoints import exported
 from inlaid.native.folders import open_store
@@ -125,7 +126,7 @@ class Encoder:
         self.processor = Processor(core.processor)  # shares this object's cache
         self.device: str = core.device
         self.dtypes: dict[str, str] = core.dtypes
-        self.device_notes: list[str] = core.passed_over  # why each better device is not the one in use
+        self.device_notes: list[str] = core.notes  # why each better device, or a faster way on this one, is not in use
 
     @classmethod
     def from_pretrained(
@@ -139,12 +140,13 @@ class Encoder:
     ) -> Self:
         """Load an ONNX folder, or export a checkpoint and keep the export for next time.
 
-        The options are `device`, `dtype`, `cache_bytes`, `kv_cache_bytes` and `limits`.
+        Beside `Processor`'s options there are `device`, `dtype`, `kv_cache_bytes`, `max_batch_size`, `batch_bytes`
+        and `prefill_tokens`.
         """
         refuse_unknown(options, Running.names(), "option")
         running, folder = Running().updated(options), open_folder(name, revision, token, offline)
         core = run_sync(processor.Processor.load(folder, families.choose(folder), running))
-        if path := run_sync(exported(folder, running, cls._kind.graph_names)):
+        if path := run_sync(exported(folder, running, list(cls._kind.graph_names(core).values()))):
             core.folder = open_folder(path)
         return cls(run_sync(cls._kind.load(core, running)))
 
@@ -155,28 +157,32 @@ class Encoder:
 
 
 class Stream(Iterator[str]):
-    """A reply's text, piece by piece. Closing it early cancels the rest."""
+    """A reply's text, piece by piece. It is written whether or not it is read. Closing the stream cancels the rest."""
 
-    def __init__(self, generation: model.Generation) -> None:
-        self._generation, self._pieces = generation, generation.pieces()
+    def __init__(self, sequence: CoreSequence) -> None:
+        self._sequence, self._closed = sequence, False
 
     def __next__(self) -> str:
-        try:
-            return run_sync(anext(self._pieces))
-        except StopAsyncIteration:
-            raise StopIteration from None
+        return next(event.text for event in self.events() if event.text)
+
+    def events(self) -> Iterator[TokenEvent]:
+        """The tokens that have not been read yet, each with the text that it adds."""
+        while not self._closed and (event := run_sync(self._sequence.next_event())):
+            yield event
 
     @property
     def reply(self) -> Reply:
-        """The whole reply. Asking for it runs the stream to its end."""
-        for _ in self:
-            pass
-        if not hasattr(self._generation, "reply"):
-            raise InlaidError("cancelled", "the stream ended before its reply did")
-        return self._generation.reply
+        """The whole reply. Asking for it waits for its end."""
+        if self._closed and not self._sequence.completion.finish_reason:
+            raise InlaidError("cancelled", "the stream was closed before its reply ended")
+        run_sync(self._sequence.wait())
+        return self._sequence.reply()
 
     def close(self) -> None:
-        run_sync(self._pieces.aclose())
+        self._closed = True
+        self._sequence.abandon()
+
+    __del__ = close
 
     def __enter__(self) -> Self:
         return self
@@ -186,13 +192,28 @@ class Stream(Iterator[str]):
 
 
 class Model(Encoder):
-    """Answers a conversation. Send the whole of it each time: what has not changed is not computed again."""
+    """Answers conversations. Send the whole of one each time: what has not changed is not computed again.
+
+    Threads may share a model, and their calls then run as one batch.
+    """
 
     _kind = model.Model
 
     def stream(self, messages: Messages, **options: Any) -> Stream:
-        """Check the request and encode its pictures now, and write the reply as the stream is read."""
-        return Stream(_call(self._core.start, messages, options=options))
+        """Check the request, encode its pictures, and start on the reply."""
+        return self.samples(messages, 1, **options)[0]
+
+    def samples(self, messages: Messages, n: int, **options: Any) -> list[Stream]:
+        """`n` replies to one conversation, which share one prefill. With a `seed`, each adds its index to it."""
+        sequences = _call(partial(self._core.start, samples=conform(n, Count, "n")), messages, options=options)
+        streams = list(map(Stream, sequences))
+        run_sync(sequences[0].wait(lambda: sequences[0].encoded))
+        return streams
 
     def generate(self, messages: Messages, **options: Any) -> Reply:
         return self.stream(messages, **options).reply
+
+    def batch(self, conversations: Sequence[Messages], **options: Any) -> list[Reply]:
+        """A reply to each conversation, as `generate` would give it, but sooner."""
+        replies: list[Reply] = _call(self._core.batch, conversations, options=options)
+        return replies

@@ -1,5 +1,6 @@
 """ONNX Runtime. Model graphs run through I/O binding on every device, so tensors stay where they were made."""
 
+import ctypes
 import math
 import os
 from collections import deque
@@ -8,15 +9,15 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from threading import Semaphore
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import onnxruntime as ort
 
 from inlaid.core.host.graphs import Device, Graph, Job, Port
 from inlaid.core.host.values import Array, HostFailure, Part, Ref, Tensor
-from inlaid.native import workers
+from inlaid.native import tasks, workers
 
 _TYPES = {"float": "float32", "double": "float64"}
 _CUDA = "CUDAExecutionProvider"
@@ -52,29 +53,32 @@ class Session:
             options.intra_op_num_threads = 1
         # TF32 keeps only 10 bits of each factor.
         providers = [(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"] if device == "cuda" else ["CPUExecutionProvider"]
-        self.session = ort.InferenceSession(model, options, providers, enable_fallback=False)
-        if device == "cuda" and _CUDA not in self.session.get_providers():
-            raise HostFailure("runtime", "CUDA did not start: check the driver, and the CUDA and cuDNN libraries")
+        self._create = partial(ort.InferenceSession, model, options, providers, enable_fallback=False)
         self.device = device
-        # One run of a model keeps several cores busy. More at once would only each need their own scratch memory.
-        self._runs = Semaphore(max(1, workers.CORES // 4))
+        self.session = self._open()
         self.inputs, self.outputs = _ports(self.session.get_inputs()), _ports(self.session.get_outputs())
-        # Cached features, left among an encoder's scratch memory, would split it and so make it grow and grow.
-        self._copies_out = device == "cpu" and isinstance(model, Path) and len(self.outputs) == 1
+        if isinstance(model, Path):
+            _threaded.add(self)
 
-    def run(self, feeds: Mapping[str, Any], over: Mapping[str, str]) -> dict[str, Tensor]:
+    def _open(self) -> Any:
+        session = self._create()
+        if self.device == "cuda" and _CUDA not in session.get_providers():
+            raise HostFailure("runtime", "CUDA did not start: check the driver, and the CUDA and cuDNN libraries")
+        return session
+
+    def run(self, feeds: Mapping[str, Any], over: Mapping[str, str], lasting: bool) -> dict[str, Tensor]:
+        self.session = self.session or self._open()
         binding, fresh = self._bind(feeds), [port for port in self.outputs if port["name"] not in over]
         for port in fresh:
             binding.bind_output(port["name"], self.device)
         for output, name in over.items():
             binding.bind_ortvalue_output(output, feeds[name].value)
-        with self._runs:
-            self.session.run_with_iobinding(binding)
+        self.session.run_with_iobinding(binding)
         binding.clear_binding_inputs()  # an output keeps its binding alive
         # By index, in the order of binding. Iterating ends in a C++ exception, which can hold the GIL for long.
         values = binding.get_outputs_as_ortvaluevector()
         outputs = {port["name"]: Value(ort.OrtValue(values[n]), port["dtype"]) for n, port in enumerate(fresh)}
-        if self._copies_out:
+        if lasting and self.device == "cpu":  # Left in the arena, they would split it and so make it grow and grow.
             return {name: output.value.numpy().copy() for name, output in outputs.items()}
         return dict(outputs)
 
@@ -91,6 +95,20 @@ class Session:
             else:
                 binding.bind_cpu_input(name, tensor)
         return binding
+
+
+_threaded: WeakSet[Session] = WeakSet()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of a session's threads. It opens the graph again if it needs it."""
+    for graph in _threaded:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(graph.session))  # Freeing it would wait for those threads.
+        graph.session = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def _ports(arguments: Sequence[Any]) -> list[Port]:
@@ -151,9 +169,13 @@ class Graphs:
             session = Session(model, device or "cpu")
         return {"ref": session, "inputs": session.inputs, "outputs": session.outputs}
 
-    async def run(self, graph: Session, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}) -> dict[str, Tensor]:
+    async def run(
+        self, graph: Session, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}, lasting: bool = False
+    ) -> dict[str, Tensor]:
+        if tasks.exiting.is_set():
+            raise HostFailure("runtime", "the program is ending")
         with _runtime():
-            return graph.run(feeds, over)
+            return graph.run(feeds, over, lasting)
 
     async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
         array = np.zeros(shape, dtype)

@@ -15,11 +15,12 @@ from inlaid.native import sources
 from inlaid.native.folders import Store
 from inlaid.native.graphs import Graphs
 from inlaid.native.sources import Encoded, Pillow
+from inlaid.native.tasks import Tasks
 from inlaid.native.tokenizer import Tokenizer
 from inlaid.native.video import Videos
 
 
-class NativeHost(Graphs, Videos):
+class NativeHost(Graphs, Tasks, Videos):
     async def open(self, source: object, max_bytes: int, seconds: float) -> File:
         return sources.open_source(source, max_bytes)
 

@@ -1,8 +1,8 @@
 """Which requests are let in, and the threads that run them.
 
 A request holds a `Ticket` from before its body is read until its answer has left, so the number of tickets
-bounds the memory that requests take. Each one that runs has a thread to itself, and the threads take turns, so chats
-advance together. Apart from the jobs and `is_set`, everything here happens on the event loop.
+bounds the memory that requests take. Each one that runs has a thread, which prepares it and then waits for the model's
+scheduler. Apart from the jobs and `is_set`, everything here happens on the event loop.
 """
 
 import asyncio
@@ -11,9 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from inlaid.native.workers import PIXEL_WORKERS
 from inlaid.server.errors import Refusal
-from inlaid.server.turns import Turns
 
 _T = TypeVar("_T")
 
@@ -23,8 +21,8 @@ def shutting_down() -> Refusal:
 
 
 class Ticket:
-    def __init__(self, threads: ThreadPoolExecutor, turns: Turns, large_answers: asyncio.Semaphore) -> None:
-        self._threads, self._turns, self._large_answers = threads, turns, large_answers
+    def __init__(self, threads: ThreadPoolExecutor, large_answers: asyncio.Semaphore) -> None:
+        self._threads, self._large_answers = threads, large_answers
         self._room: asyncio.Future[Any] | None = None
         self._job: Future[Any] | None = None
         self._reason: Refusal | None = None
@@ -34,8 +32,7 @@ class Ticket:
         return self._job is not None and self._job.running()
 
     def is_set(self) -> bool:
-        """A ticket is the core's `cancel` event. It is asked between tiles and tokens, where a job can also pause."""
-        self._turns.take(self)
+        """A ticket is the core's `cancel` event. It is asked between tiles and tokens."""
         return self._reason is not None
 
     def stop(self, reason: Refusal) -> None:
@@ -78,17 +75,11 @@ class Ticket:
     def _start(self, job: Callable[[], _T]) -> asyncio.Future[_T]:
         if self._reason:
             raise self._reason
-        self._job = self._threads.submit(self._perform, job)
+        self._job = self._threads.submit(job)
         running = asyncio.wrap_future(self._job)
         # asyncio logs an exception that nobody asked for, message and all.
         running.add_done_callback(lambda done: done.cancelled() or done.exception())
         return running
-
-    def _perform(self, job: Callable[[], _T]) -> _T:
-        try:
-            return job()
-        finally:
-            self._turns.leave(self)
 
     async def _outcome(self, running: asyncio.Future[_T]) -> _T:
         await asyncio.wait([running])
@@ -103,7 +94,6 @@ class Work:
         self.draining = False
         self._capacity = concurrency + queue
         self._threads = ThreadPoolExecutor(concurrency, "inlaid-request")
-        self._turns = Turns(PIXEL_WORKERS)
         self._large_answers = asyncio.Semaphore(concurrency)
 
     @contextmanager
@@ -112,7 +102,7 @@ class Work:
             raise shutting_down()
         if len(self.tickets) >= self._capacity:
             raise Refusal(429, "busy", f"the server has {self._capacity} requests already: try again shortly")
-        self.tickets.add(ticket := Ticket(self._threads, self._turns, self._large_answers))
+        self.tickets.add(ticket := Ticket(self._threads, self._large_answers))
         try:
             yield ticket
         finally:

@@ -142,9 +142,13 @@ def test_streaming_and_cancelling_in_javascript(javascript, tiny_folder, uncache
 
 
 def test_a_question_asked_during_encoding_does_not_encode_again(javascript, tiny_folder):
-    source = """async (model, picture, messages) =>
-        (await Promise.all([model.encode(picture), model.generate(messages, { maxNewTokens: 1 })]))[1]"""
-    assert javascript.run(source, javascript.model(tiny_folder), RED, [user(RED)])["encodedTiles"] == 0
+    source = """async (model, picture, messages) => {
+        let tiles = 0;
+        const onProgress = ({ stage, done, total }) => (tiles += stage === "encode" && done < total);
+        const calls = [model.encode(picture, { onProgress }), model.generate(messages, { maxNewTokens: 1 })];
+        return (await Promise.all(calls))[1].encodedTiles + tiles;
+    }"""
+    assert javascript.run(source, javascript.model(tiny_folder), RED, [user(RED)]) == 5
 
 
 def test_features_are_kept_merged_and_taken_back_as_embeddings(runtime, model, tiny_folder, uncached):
@@ -177,14 +181,22 @@ def test_a_uuid_is_enough_while_its_features_are_kept(model):
     assert model.generate([user(image(None, uuid="red"), "Hi")], **SHORT).token_ids == first.token_ids
 
 
-def test_llava_runs_everywhere(runtime, tmp_path):
-    folder = export(tiny_llava(tmp_path / "checkpoint"), tmp_path / "llava", progress=False, max_file_bytes=40_000)
-    assert list(folder.glob("onnx/*_data_1"))
-    replies = [
-        m.generate([user(RED, "Hi")], **SHORT)
-        for m in (runtime.model(folder, dtype="fp32"), Model.from_pretrained(folder, dtype="fp32"))
-    ]
-    assert replies[0].token_ids == replies[1].token_ids
+def test_weights_in_external_files_give_the_same_tokens(runtime, tmp_path):
+    checkpoint = tiny_llava(tmp_path / "checkpoint")
+    split = export(checkpoint, tmp_path / "split", dtypes=["fp32"], progress=False, max_file_bytes=40_000)
+    whole = export(checkpoint, tmp_path / "whole", dtypes=["fp32"], progress=False)
+    assert list(split.glob("onnx/*_data_1")) and not list(whole.glob("onnx/*_data*"))
+    ours, theirs = (
+        m.generate([user(RED, "Hi")], **SHORT) for m in (runtime.model(split), Model.from_pretrained(whole))
+    )
+    assert ours.token_ids == theirs.token_ids
+
+
+def test_a_size_that_the_encoder_cannot_give_is_refused_cold_and_warm(model):
+    for _ in range(2):
+        assert "image_seq_len" in refusal("invalid_option", model.generate, [user(RED)], image_seq_len=2).message
+        model.generate([user(RED)], max_new_tokens=1)
+    refusal("invalid_option", model.generate, [user(RED)], max_image_size={"longest_edge": 32})
 
 
 def test_a_device_that_is_not_there_is_an_error(runtime, tiny_folder):

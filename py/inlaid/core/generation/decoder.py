@@ -1,107 +1,154 @@
-"""The language model's two graphs, fed by their own signatures."""
+"""The language model's graphs: token embeddings, the decoder, and the text encoder of a model that has one."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.folder import Folder
+from inlaid.core.generation.signature import Signature, state_by_name
+from inlaid.core.generation.state import POSITIONS, State, States
 from inlaid.core.host.graphs import Graph
 from inlaid.core.host.values import Array, Part, Tensor
 
-_KNOWN = {"inputs_embeds", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep", "logits_to_keep"}
-_PAST = "past_key_values"
-SPARE_POSITIONS = 128
-
-
-class Past(NamedTuple):
-    """The KV cache after `length` tokens. Any number of chats may share one that has no `room`."""
-
-    length: int
-    tensors: dict[str, Tensor]
-    room: int = 0  # the positions up to which one reply may write into these tensors, in place of copying them
+SPARE_POSITIONS = 128  # Keys and values that are written in place are copied once in this many tokens.
+_KEEP = ("num_logits_to_keep", "logits_to_keep")
+_OWN = {"attention_mask", "position_ids", "use_cache_branch", *_KEEP}
+_FROM_ENCODER = {"encoder_hidden_states", "encoder_attention_mask"}
 
 
 class Features(NamedTuple):
-    """Rows of features, and the positions in the prompt that take them."""
+    """Rows of an image encoder's output, and the positions in the prompt that take them."""
 
     tensor: Tensor
+    rows: Array
     positions: Array
 
 
 class Decoder:
-    def __init__(self, folder: Folder, small: BuiltinGraphs, graphs: dict[str, Graph], device: str) -> None:
-        self.host, self.small, self.device = folder.host, small, device
-        self._embed, self._graph = graphs["embed_tokens"], graphs["decoder_model_merged"]
-        ports = {port["name"]: port for port in self._graph["inputs"]}
-        self._types = {name: port["dtype"] for name, port in ports.items() if not name.startswith(_PAST)}
-        if "inputs_embeds" not in ports or set(self._types) - _KNOWN:
-            raise folder.error("model_format", f"its decoder takes {sorted(self._types)}, which Inlaid cannot feed")
-        # Our own exports' attention can append in place, where the runtime can be handed the memory to write into.
-        self._in_place = bool(folder.manifest) and device in ("cpu", "cuda")
-        self._ones = {name: [1] * len(port["shape"]) for name, port in ports.items()}
-        self._pasts = {"present" + name.removeprefix(_PAST): name for name in ports if name.startswith(_PAST)}
+    def __init__(
+        self, folder: Folder, builtin: BuiltinGraphs, graphs: Mapping[str, Graph], signature: Signature, device: str
+    ) -> None:
+        """`graphs` are by role."""
+        self.host, self.builtin, self.device = folder.host, builtin, device
+        self._folder, self._embed, self._graph = folder, graphs["embeddings"], graphs["decoder"]
+        self._text_encoder = graphs.get("text_encoder")
+        self._state = list(state_by_name(self._graph["inputs"]) if signature.state is None else signature.state)
+        self._ports = {port["name"]: port for port in self._graph["inputs"]}
+        self.batches = signature.row_lengths
+        # The WebAssembly build copies every tensor into its own memory and out again.
+        self.states = States(builtin, device, self._state, signature.in_place and device != "wasm")
 
         text = folder.text_config
+        self.vocabulary: int = text.get("vocab_size") or sys.maxsize
         heads = text.get("num_attention_heads", 32)
         stated = text.get("num_key_value_heads", heads), text.get("head_dim") or text.get("hidden_size", 4096) // heads
-        self.empty = Past(0, {})
-        for name in self._pasts.values():
-            _, count, _, size = ports[name]["shape"]
-            self.empty.tensors[name] = np.zeros((1, count or stated[0], 0, size or stated[1]), ports[name]["dtype"])
+        tensors: dict[str, Array] = {}
+        for kind, name, _ in self._state:
+            port = self._ports.pop(name)
+            shape = [size or 1 for size in port["shape"]]
+            if kind != "snapshot":
+                shape = [1, port["shape"][1] or stated[0], 0, port["shape"][3] or stated[1]]
+            tensors[name] = np.zeros(shape, port["dtype"])
+        self.empty = State((0,), tensors)
+        self._fixed_bytes = sum(tensor.nbytes for tensor in tensors.values())
+        self._token_bytes = sum(
+            tensors[name].itemsize * math.prod(np.delete(tensors[name].shape, POSITIONS).tolist())
+            for name in self.states.kv
+        )
 
-    async def step(self, ids: Array, past: Past, features: Sequence[Features] = ()) -> tuple[Tensor, Past]:
-        """Run `ids`, which follow `past`. Gives the logits and the longer cache."""
-        start, stop = past.length, past.length + len(ids)
+    @property
+    def spare_positions(self) -> int:
+        return SPARE_POSITIONS if self.states.in_place else 0
+
+    @property
+    def has_text_encoder(self) -> bool:
+        return self._text_encoder is not None
+
+    def check_inputs(self, token_inputs: Sequence[str]) -> None:
+        """Refuse a decoder that takes more than we and the family's `token_inputs` can give it."""
+        embedded = {"inputs_embeds", *(port["name"] for port in self._embed["outputs"])}
+        known = _OWN | embedded | set(token_inputs) | (_FROM_ENCODER if self._text_encoder else set())
+        if "inputs_embeds" not in self._ports or set(self._ports) - known:
+            raise self._folder.error(
+                "model_format", f"its decoder takes {sorted(self._ports)}, which Inlaid cannot feed"
+            )
+
+    def takes(self, name: str) -> bool:
+        return name in self._ports
+
+    def state_bytes(self, positions: int) -> int:
+        return self._fixed_bytes + self._token_bytes * positions
+
+    async def embed(self, ids: Array, start: int = 0, features: Sequence[Features] = ()) -> dict[str, Tensor]:
+        """The decoder's feeds for (rows, tokens) ids. In a single row, `features` replace tokens from `start` on."""
         port = self._embed["inputs"][0]
-        outputs = await self.host.run(self._embed["ref"], {port["name"]: ids[None].astype(port["dtype"])})
-        embeds = outputs[self._embed["outputs"][0]["name"]]
-        for tensor, positions in features:
-            if len(rows := np.flatnonzero((positions >= start) & (positions < stop)).astype(np.int64)):
-                embeds = await self._splice(embeds, positions[rows] - start, tensor, rows)
+        feeds = await self.host.run(self._embed["ref"], {port["name"]: ids.astype(port["dtype"])})
+        embeds = feeds.pop("inputs_embeds" if "inputs_embeds" in feeds else self._embed["outputs"][0]["name"])
+        for tensor, rows, positions in features:
+            if (inside := (positions >= start) & (positions < start + ids.shape[1])).any():
+                embeds = await self._splice(embeds, positions[inside] - start, tensor, rows[inside])
+        return feeds | {"inputs_embeds": embeds}
 
-        if self._in_place and stop > past.room:
-            past = await self._with_room(past, stop + SPARE_POSITIONS)
-        feeds = {**past.tensors, "inputs_embeds": embeds}
-        for name, dtype in self._types.items():
-            if name == "attention_mask":
-                feeds[name] = np.ones((1, stop), dtype)
-            elif name == "position_ids":
-                feeds[name] = np.arange(start, stop, dtype=dtype)[None]
-            elif name != "inputs_embeds":
-                feeds[name] = np.full(self._ones[name], start > 0 if name == "use_cache_branch" else 1, dtype)
-        if self._in_place:
-            return (await self.host.run(self._graph["ref"], feeds, self._pasts))["logits"], past._replace(length=stop)
-        outputs = await self.host.run(self._graph["ref"], feeds)
-        return outputs["logits"], Past(stop, {name: outputs[present] for present, name in self._pasts.items()})
+    async def encode_text(self, ids: Array, features: Sequence[Features]) -> dict[str, Tensor]:
+        """Run an encoder-decoder model's whole prompt through its encoder. Gives feeds for each of its steps."""
+        assert self._text_encoder
+        mask = np.ones((1, len(ids)), np.int64)
+        feeds = await self.embed(ids[None], 0, features) | {"attention_mask": mask}
+        hidden = (await self.host.run(self._text_encoder["ref"], feeds))["last_hidden_state"]
+        return {"encoder_hidden_states": hidden, "encoder_attention_mask": mask}
+
+    async def step(self, given: Mapping[str, Tensor], state: State, room: int) -> tuple[Tensor, State]:
+        """Run the tokens that follow `state`, from `embed`'s feeds and any others. Gives logits and the new state.
+
+        If keys and values have to be copied, they get at least `room` positions.
+        """
+        outputs, state = await self.run(given, state, room)
+        return outputs["logits"], state
+
+    async def run(self, given: Mapping[str, Tensor], state: State, room: int) -> tuple[dict[str, Tensor], State]:
+        """`step`, with all of the graph's outputs."""
+        count, in_place = given["inputs_embeds"].shape[1], self.states.in_place
+        total = state.length + count
+        if in_place and total > state.room:
+            state = await self.states.writable(state, max(total, room))
+
+        feeds = dict(state.tensors)
+        for name, port in self._ports.items():
+            value = given[name] if name in given else self._own_input(name, state.lengths, count)
+            feeds[name] = value.astype(port["dtype"], copy=False) if isinstance(value, np.ndarray) else value
+        over = {port.output: port.input for port in self._state if in_place and port.kind == "kv"}
+        outputs = await self.host.run(self._graph["ref"], feeds, over)
+
+        tensors = dict(state.tensors)
+        for kind, name, output in self._state:
+            if output in outputs and not (kind == "cross" and state.length):
+                tensors[name] = outputs.pop(output)
+        return outputs, State(tuple(length + count for length in state.lengths), tensors, state.room)
 
     async def last(self, logits: Tensor) -> Array:
-        size = logits.shape[-1]
-        return await self.host.read(Part(logits, math.prod(logits.shape) - size, (size,)))
+        """Each row's logits at its last position."""
+        rows, positions, size = logits.shape
+        if positions > 1:  # A GPU would send all of them.
+            logits = await self.states.cut(logits, {1: range(positions - 1, positions)})
+        return await self.host.read(Part(logits, 0, (rows, size)))
 
-    async def trim(self, past: Past, length: int) -> Past:
-        """The start of a shared cache, for another reply to go on from."""
-        if self._in_place or length == past.length:
-            return Past(length, past.tensors)
-        return Past(length, await self._each("trim", past, length=np.array([length], np.int64)))
-
-    async def _with_room(self, past: Past, room: int) -> Past:
-        extra = room - next(iter(past.tensors.values())).shape[2]
-        return Past(past.length, await self._each("widen", past, pads=np.array([0] * 6 + [extra, 0], np.int64)), room)
-
-    async def _each(self, step: str, past: Past, **feeds: Array) -> dict[str, Tensor]:
-        tensors = {}
-        for name, tensor in past.tensors.items():
-            graph = await self.small.get(f"{step}_{tensor.dtype}", self.device)
-            tensors[name] = (await self.host.run(graph, {**feeds, "past": tensor}))["out"]
-        return tensors
+    def _own_input(self, name: str, lengths: Sequence[int], count: int) -> Array:
+        starts, rank = np.array(lengths)[:, None], len(self._ports[name]["shape"])
+        if name == "attention_mask":
+            return np.asarray(np.arange(max(lengths) + count) < starts + count)
+        if name == "position_ids":
+            positions = starts + np.arange(count)
+            return positions if rank == 2 else np.stack([positions] * (self._ports[name]["shape"][0] or 3))
+        return np.full([1] * rank, name in _KEEP or max(lengths) > 0)
 
     async def _splice(self, embeds: Tensor, positions: Array, features: Tensor, rows: Array) -> Tensor:
         if str(features.dtype) != str(embeds.dtype):
             features = (await self.host.read(Part(features, 0, features.shape))).astype(str(embeds.dtype))
-        graph = await self.small.get(f"splice_{embeds.dtype}", self.device)
+        graph = await self.builtin.get(f"splice_{embeds.dtype}", self.device)
         places = np.stack([np.zeros_like(positions), positions], axis=1)
         feeds = {"embeds": embeds, "positions": places, "features": features, "rows": rows}
         return (await self.host.run(graph, feeds))["out"]

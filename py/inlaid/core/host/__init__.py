@@ -10,8 +10,9 @@ from typing import Protocol
 from inlaid.core.host.files import Files
 from inlaid.core.host.graphs import Graphs
 from inlaid.core.host.pictures import Pictures
+from inlaid.core.host.tasks import Tasks
 from inlaid.core.host.tokenizers import Tokenizers
 
 
-class Host(Files, Pictures, Tokenizers, Graphs, Protocol):
+class Host(Files, Pictures, Tokenizers, Graphs, Tasks, Protocol):
     pass

@@ -49,10 +49,13 @@ class Graphs(Protocol):
     async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
         """Load a graph and its external data files. With no device it is a pixel graph, for `compute`."""
 
-    async def run(self, graph: Ref, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}) -> dict[str, Tensor]:
+    async def run(
+        self, graph: Ref, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}, lasting: bool = False
+    ) -> dict[str, Tensor]:
         """Run a graph. Its outputs stay on its device.
 
-        On "cpu" and "cuda", `over` may name an input for an output to be written over. That output is not returned.
+        Except on "wasm", `over` may name an input for an output to be written over. That output is not returned.
+        Outputs that are `lasting` will be kept for long, so they should not lie among the graph's scratch memory.
         """
 
     async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
