@@ -39,9 +39,7 @@ export function serve(system: System): (message: ToWorker | ToPixelWorker) => vo
     const watch: Watch = { signal, report: (progress) => emit({ progress }) };
     const loading = call?.method === "load";
     if (loading) {
-      const folder = new Folder(system, call.arguments[1] as Location);
-      folder.prefetch(["config.json", "tokenizer.json"], watch);
-      call.arguments[1] = new Held(folder);
+      call.arguments[1] = new Held(new Folder(system, call.arguments[1] as Location));
       call.arguments.push(system.pixelWorkers);
       watch.report({ stage: "start", done: 0, total: 1 });
     }

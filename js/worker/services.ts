@@ -1,10 +1,11 @@
 /** Every service of `inlaid/core/host/`, for one call. */
 
 import type { Assets } from "../api/protocol";
-import { Copied, Held } from "./bridge/wire";
+import { Held } from "./bridge/wire";
 import type { PixelWorkers } from "./graphs/pixel-workers";
 import { graphServices } from "./graphs/services";
-import type { Folder, Watch } from "./loading/folder";
+import type { Watch } from "./loading/folder";
+import { loadingServices } from "./loading/services";
 import { type Caller, mediaServices } from "./media/services";
 import type { Stored, System } from "./system";
 import { type Tiktoken, Tokenizer } from "./tokenizer/tokenizer";
@@ -13,18 +14,7 @@ export function services(system: System, assets: Assets, pixelWorkers: PixelWork
   return {
     ...graphServices(system, assets, pixelWorkers),
     ...mediaServices(system, caller, watch.signal),
-
-    has_files: (folder: Folder, names: string[]) => Promise.all(names.map((name) => folder.has(name, watch))),
-
-    async model_files(folder: Folder, names: string[]) {
-      const files = await Promise.all(names.map((name) => folder.get(name, watch)));
-      return files.map((file) => (file ? { ref: new Held(file), size: file.blob.size } : null));
-    },
-
-    forget: (folder: Folder, name: string) => folder.forget(name),
-
-    read_file: async ({ blob }: Stored, count: number) =>
-      new Copied(new Uint8Array(await blob.slice(0, count).arrayBuffer())),
+    ...loadingServices(system, watch),
 
     async open_tokenizer(file: Stored | null, overrides: Record<string, unknown>, tiktoken: Tiktoken | null) {
       const tokenizer = new Tokenizer(

@@ -4,6 +4,7 @@ import gc
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from hashlib import sha256
 from types import ModuleType
 from typing import Any, cast
@@ -83,15 +84,19 @@ async def _load(
     refuse_unknown(options, settings.names(), "option")
     for source in families:
         _import_family(source)
-    folder = await Folder(cast(Host, JavaScriptHost(pixel_workers)), ref, name).load()
-    processor = await Processor.load(folder, choose(folder), settings.updated(options))
-    if kind == "Processor":
+    host = cast(Host, JavaScriptHost(pixel_workers))
+    return await Folder.open(host, ref, name, partial(_use, kind, settings.updated(options)))
+
+
+async def _use(kind: str, settings: Loading, folder: Folder) -> tuple[Any, Any]:
+    processor = await Processor.load(folder, choose(folder), settings)
+    if not isinstance(settings, Running):
         return processor, {}
 
     from inlaid.core.generation.encoder import Encoder
     from inlaid.core.generation.model import Model
 
-    loaded = await (Model if kind == "Model" else Encoder).load(processor, Running().updated(options))
+    loaded = await (Model if kind == "Model" else Encoder).load(processor, settings)
     return loaded, {"device": loaded.device, "dtypes": loaded.dtypes, "deviceNotes": loaded.notes}
 
 

@@ -12,7 +12,7 @@ from inlaid.core.folder import Folder
 from inlaid.core.generation import encoder, model
 from inlaid.core.generation.completion import Reply, TokenEvent
 from inlaid.core.generation.sequence import Sequence as CoreSequence
-from inlaid.core.host.values import Array, HostFailure
+from inlaid.core.host.values import Array
 from inlaid.core.options import Loading, Running
 from inlaid.core.outputs.dummy import dummy_inputs
 from inlaid.core.outputs.inputs import Inputs
@@ -20,24 +20,12 @@ from inlaid.core.outputs.inspection import inspect
 from inlaid.core.progress import Progress
 from inlaid.core.validation import Count, conform, refuse_unknown
 from inlaid.errors import InlaidError, InputError
-from inlaid.native.checkpoints import exported
-from inlaid.native.folders import open_store
-from inlaid.native.host import NativeHost
+from inlaid.native.checkpoints import runnable
+from inlaid.native.loading import address, load
 from inlaid.native.sync import run_sync
 
 Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _T = TypeVar("_T")
-
-
-def open_folder(
-    name: str | Path, revision: str | None = None, token: str | None = None, offline: bool = False
-) -> Folder:
-    folder = Folder(NativeHost(), None, str(name))
-    try:
-        folder.ref = open_store(name, revision, token, offline)
-    except HostFailure as failure:
-        raise folder.explain(failure) from failure
-    return run_sync(folder.load())
 
 
 def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[str, Any]) -> _T:
@@ -65,17 +53,25 @@ class Processor:
         revision: str | None = None,
         token: str | None = None,
         offline: bool = False,
+        network: Mapping[str, float] | None = None,
         **options: Any,
     ) -> Self:
         """Load from a folder or a hub id. The options are `cache_bytes` and `limits`."""
         refuse_unknown(options, Loading.names(), "option")
-        loading, folder = Loading().updated(options), open_folder(name, revision, token, offline)
-        return cls(run_sync(processor.Processor.load(folder, families.choose(folder), loading)))
+        loading = Loading().updated(options)
+
+        async def use(folder: Folder) -> processor.Processor:
+            return await processor.Processor.load(folder, families.choose(folder), loading)
+
+        return cls(load(name, use, revision, token, offline, network))
 
     def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
         """A copy, such as a data loader sends to its workers, loads the same files and starts with an empty cache."""
         core = self._core
-        options = core.folder.ref.address() | {"cache_bytes": core.cache.capacity, "limits": core.limits.values()}
+        options: dict[str, Any] = address(core.folder) | {
+            "cache_bytes": core.cache.capacity,
+            "limits": core.limits.values(),
+        }
         return partial(type(self).from_pretrained, **options), ()
 
     def __call__(self, messages: Messages, **options: Any) -> Inputs:
@@ -136,6 +132,7 @@ class Encoder:
         revision: str | None = None,
         token: str | None = None,
         offline: bool = False,
+        network: Mapping[str, float] | None = None,
         **options: Any,
     ) -> Self:
         """Load an ONNX folder, or export a checkpoint and keep the export for next time.
@@ -144,11 +141,14 @@ class Encoder:
         and `prefill_tokens`.
         """
         refuse_unknown(options, Running.names(), "option")
-        running, folder = Running().updated(options), open_folder(name, revision, token, offline)
-        core = run_sync(processor.Processor.load(folder, families.choose(folder), running))
-        if path := run_sync(exported(folder, running, list(cls._kind.graph_names(core).values()))):
-            core.folder = open_folder(path)
-        return cls(run_sync(cls._kind.load(core, running)))
+        running = Running().updated(options)
+
+        async def use(folder: Folder) -> encoder.Encoder:
+            core = await processor.Processor.load(folder, families.choose(folder), running)
+            core.folder = await runnable(folder, running, core.family)
+            return await cls._kind.load(core, running)
+
+        return cls(load(name, use, revision, token, offline, network))
 
     def encode(self, images: Any, **options: Any) -> list[Array]:
         """Each picture's (tokens, hidden) features. They are kept for later calls."""

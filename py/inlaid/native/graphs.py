@@ -44,13 +44,18 @@ class Value:
 
 
 class Session:
-    def __init__(self, model: Path | bytes, device: str) -> None:
+    def __init__(self, model: Path | bytes, data: Mapping[str, Path], device: str) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures are raised
         options.enable_mem_pattern = False  # it would remember a plan for every shape that it meets
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if isinstance(model, bytes):  # one of our own small graphs
             options.intra_op_num_threads = 1
+        # ONNX Runtime refuses external data that a link leads away from the graph, as those in the hub's cache do.
+        folder = model.resolve().parent if isinstance(model, Path) else None
+        if any(path.resolve().parent != folder for path in data.values()):
+            self._mapped = mapped = [np.memmap(path, mode="r") for path in data.values()]
+            options.add_external_initializers_from_files_in_memory(list(data), mapped, [m.size for m in mapped])
         # TF32 keeps only 10 bits of each factor.
         providers = [(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"] if device == "cuda" else ["CPUExecutionProvider"]
         self._create = partial(ort.InferenceSession, model, options, providers, enable_fallback=False)
@@ -155,6 +160,8 @@ class Graphs:
 
     async def devices(self) -> list[Device]:
         cpu: Device = {"name": "cpu", "half": False, "problem": None, "emulated": False}
+        if hasattr(os, "sysconf"):
+            cpu["memory"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if _CUDA not in ort.get_available_providers():
             return [
                 {"name": "cuda", "half": True, "problem": "onnxruntime-gpu is not installed", "emulated": False},
@@ -164,9 +171,8 @@ class Graphs:
         return [{"name": "cuda", "half": True, "problem": None, "emulated": False}, cpu]
 
     async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
-        # External data lies beside the model, where ONNX Runtime looks for it.
         with _runtime():
-            session = Session(model, device or "cpu")
+            session = Session(model, data, device or "cpu")
         return {"ref": session, "inputs": session.inputs, "outputs": session.outputs}
 
     async def run(

@@ -61,6 +61,8 @@ class Family(Settings):
         "decoder_model_merged": "decoder",
     }
 
+    # The weights that apps are known to run such a folder with on a GPU, by stem.
+    published_dtypes: ClassVar[Mapping[str, str]] = {}
     # Settings of the reference that would change the tensors. Unless the family declares one, only this value passes.
     fixed: ClassVar[Mapping[str, Any]] = {
         "do_resize": True,

@@ -52,7 +52,7 @@ class Encoder:
         devices, passed_over = await loading.usable_devices(processor.host, running.device)
         for device in devices:
             try:
-                dtypes = await loading.choose_weights(processor.folder, list(names.values()), running, device)
+                dtypes = await _choose_weights(processor, list(names.values()), running, device)
                 if gpu := device["name"] in loading.GPUS:
                     half = any("16" in dtype for dtype in dtypes.values())
                     await loading.check_device(processor.graphs, device, half)
@@ -73,7 +73,7 @@ class Encoder:
         """The graph with this role. One that was not needed at the start is loaded now."""
         if role not in self._graphs:
             folder, name = self.processor.folder, self.signatures[role].name
-            dtypes = await loading.choose_weights(folder, [name], self._running, self._device)
+            dtypes = await _choose_weights(self.processor, [name], self._running, self._device)
             self._graphs[role] = (await loading.load_graphs(folder, dtypes, self._device))[name]
         return self._graphs[role]
 
@@ -89,3 +89,7 @@ class Encoder:
             self.scheduler.submit(job)
             await job.wait()
         return [await self.vision.read(encoding) for encoding in encodings]
+
+
+async def _choose_weights(processor: Processor, names: list[str], running: Running, device: Device) -> dict[str, str]:
+    return await loading.choose_weights(processor.folder, names, running, device, processor.family.published_dtypes)

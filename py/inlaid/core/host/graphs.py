@@ -1,7 +1,7 @@
 """The host's ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol, TypedDict
+from typing import Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
 from inlaid.core.host.values import Array, Part, Ref, Tensor
 
@@ -34,6 +34,7 @@ class Device(TypedDict):
     half: bool  # whether it computes in float16
     problem: str | None  # why it cannot be used
     emulated: bool  # a GPU that is really the CPU, and so is used only when it is asked for
+    memory: NotRequired[int]  # its bytes, as far as the host can tell
 
 
 class Graphs(Protocol):
