@@ -74,13 +74,42 @@ def with_video(folder, conversations, **options):
     return {name: value.numpy() for name, value in inputs.items()}
 
 
-@pytest.mark.parametrize("name", [*QWENS, "smolvlm2"])
+@pytest.mark.parametrize("name", [*QWENS, "smolvlm2", "gemma4"])
 def test_whole_processors_on_pictures(name, folder_of):
     random, processor = np.random.default_rng(0), Processor.from_pretrained(folder_of(name))
     for _ in range(4):
         batch = [conversation(SUBJECTS[name], random) for _ in range(2)]
         with horizontal_first():
             assert_matches(processor.batch(batch), transformers(folder_of(name), batch, whole(folder_of(name))))
+
+
+@pytest.mark.parametrize("name", [name for name, subject in SUBJECTS.items() if subject.family == "lfm2"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"do_image_splitting": False}, {"max_tiles": 3}, {"max_image_tokens": 20, "max_pixels_tolerance": 1.0}],
+    ids=str,
+)
+def test_lfm2(name, options, folder_of, pillow_for_video):
+    from transformers import AutoProcessor
+
+    processor, reference = Processor.from_pretrained(folder_of(name)), AutoProcessor.from_pretrained(folder_of(name))
+    random, scale = np.random.default_rng(0), 8 if SUBJECTS[name].published else 1
+    for sizes in [*random.integers(30, 150, (3, 3, 2)), np.array([[125, 100], [9, 7], [40, 30]])]:
+        first, *others = (noise(*size * scale, random) for size in sizes)
+        batch = [[user(image(first), "Hi")], [user("Compare", *map(image, others))]]
+        for marked in (True, False):
+            given = {"images_kwargs": options, "use_image_special_tokens": marked}
+            assert_matches(processor.batch(batch, **given), transformers(folder_of(name), batch, reference, **given))
+
+
+def test_lfm2_plans_any_size_as_transformers_does(folder_of):
+    from transformers import AutoProcessor
+
+    processor, reference = (kind.from_pretrained(folder_of("lfm2")) for kind in (Processor, AutoProcessor))
+    sizes = np.exp(np.random.default_rng(0).uniform(np.log(20), np.log(300), (300, 2))).astype(int).tolist()
+    for (height, width), right in zip(sizes, reference._get_num_multimodal_tokens(sizes).num_image_tokens, strict=True):
+        inputs = processor([user(image(np.zeros((height, width, 1), np.uint8)))], pixels=False)
+        assert inputs.placeholders["image"][0].get_num_embeds == right, (width, height)
 
 
 @pytest.mark.parametrize("name", QWENS)

@@ -198,6 +198,34 @@ def _paligemma():
     }
 
 
+def _gemma4():
+    marks = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    marks |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    head = "'<|turn>' ~ turn.role | replace('assistant', 'model') ~ '\\n'"
+    pixels = {"patch_size": 2, "pooling_kernel_size": 3, "max_soft_tokens": 140}
+    return {
+        "config.json": {"model_type": "gemma4"},
+        **_gemma_tokenizer(["<|turn>", "<turn|>", *marks.values(), "<|video|>"], padding_side="left", **marks),
+        **_processor("Gemma4Processor", "Gemma4ImageProcessor", pixels),
+        "chat_template.jinja": template("bos_token", head, "'<turn|>\\n'", "'<|turn>model\\n'", image="<|image|>"),
+    }
+
+
+def _lfm2(**more):
+    named = {"bos_token": "<|startoftext|>", "eos_token": "<|im_end|>", "pad_token": "<|pad|>"}
+    grid = [f"<|img_row_{row}_col_{column}|>" for row in range(1, 11) for column in range(1, 11)]
+    marks = ["<|im_start|>", "<image>", *grid, "<|img_thumbnail|>", "<|image_start|>", "<|image_end|>"]
+    pixels = HALF | {"encoder_patch_size": 4, "tile_size": 32, "min_image_tokens": 4, "max_image_tokens": 16}
+    pixels |= {"resample": 3, "do_resize": False, "do_pad": True} | more
+    head, prompt = "'<|im_start|>' ~ turn.role ~ '\\n'", "'<|im_start|>assistant\\n'"
+    return {
+        "config.json": {"model_type": "lfm2_vl", "use_thumbnail": False},
+        **_tokenizer(vocabularies.byte_level([*named.values(), *marks], bos=named["bos_token"]), named),
+        **_processor("Lfm2VlProcessor", "Lfm2VlImageProcessorFast", pixels),
+        "chat_template.jinja": template("bos_token", head, "'<|im_end|>\\n'", prompt, image="<image>"),
+    }
+
+
 def _florence2():
     named = {
         "bos_token": "<s>",
@@ -267,6 +295,9 @@ STAND_INS = {
     "gemma3": Subject("gemma3", _gemma3),
     "gemma3-crops": Subject("gemma3", _gemma3, options={"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 20}),
     "paligemma": Subject("paligemma", _paligemma, turns=False),
+    "gemma4": Subject("gemma4", _gemma4),
+    "lfm2": Subject("lfm2", _lfm2),
+    "lfm2-padded-tiles": Subject("lfm2", lambda: _lfm2(max_image_tokens=24, use_thumbnail=False, resample=2)),
     "florence2": Subject("florence2", _florence2, turns=False, images=1),
     "idefics3": Subject("idefics3", _idefics3),
     "smolvlm2": Subject("smolvlm", lambda: _idefics3("smolvlm", "SmolVLM", video_sampling=_SAMPLING), video=True),
@@ -290,6 +321,8 @@ PUBLISHED = {
     "published-qwen2.5": _over("qwen2.5", "qwen2.5-vl"),
     "published-qwen3": _over("qwen3", "qwen3-vl"),
     "published-gemma3": _over("gemma3", "gemma-3", *_VOCABULARY),
+    "published-gemma4": _over("gemma4", "gemma-4", *_VOCABULARY),
+    "published-lfm2": _over("lfm2", "lfm2-vl", *_VOCABULARY, "chat_template.jinja"),
 }
 SUBJECTS = STAND_INS | {name: s for name, s in PUBLISHED.items() if (EXTRA_MODELS / s.published).is_dir()}
 
@@ -311,3 +344,10 @@ def build(name, folder, **changes) -> Path:
 
 def read(folder, stem):
     return json.loads((folder / f"{stem}.json").read_text(encoding="utf-8"))
+
+
+def token_ids(files):
+    """Every token's id, from a stand-in's files."""
+    tokenizer = files["tokenizer.json"]
+    tokenizer = tokenizer if isinstance(tokenizer, dict) else json.loads(tokenizer)
+    return tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}

@@ -67,10 +67,11 @@ def transformers(folder, conversations, processor=None, **options):
             options["add_special_tokens"] = False
     else:
         prompts = ["".join(part["text"] for part in parts_of(messages, "text")) for messages in conversations]
-    if not name.startswith(("Gemma3", "Idefics3", "PaliGemma", "SmolVLM")):
+    if not name.startswith(("Gemma", "Idefics3", "Lfm2", "PaliGemma", "SmolVLM")):
         images = [picture for row in images for picture in row]
+    kind = "pt" if name.startswith("Lfm2") else "np"
     inputs = processor(
-        text=prompts, images=images if any(images) else None, padding=True, return_tensors="np", **options
+        text=prompts, images=images if any(images) else None, padding=True, return_tensors=kind, **options
     )
     return {name: np.asarray(value) for name, value in inputs.items()}
 
@@ -255,4 +256,82 @@ def _smolvlm(folder, conversations, **options):
     return transformers(folder, conversations, processor, **options)
 
 
-_BY_FAMILY = {"janus": _janus, "llava-original": _original_llava, "kimi": _kimi, "qwen": _qwen, "smolvlm": _smolvlm}
+def _expanded(folder, conversations, tag, texts):
+    """The conversations' ids and mask, with each `tag` replaced by the next of `texts`."""
+    tokenizer, texts, prompts = auto("AutoTokenizer", folder), iter(texts), []
+    for messages in conversations:
+        first, *rest = render(_template_of(folder), messages, bos_token=tokenizer.bos_token).split(tag)
+        prompts.append(first + "".join(next(texts) + piece for piece in rest))
+    return dict(tokenizer(prompts, padding=True, return_tensors="np", add_special_tokens=False))
+
+
+def _gemma4(folder, conversations, **options):
+    """transformers' image processor and tokenizer. Its whole processor needs torch, and is in the parity tests."""
+    pictures = [picture for messages in conversations for picture in pictures_in(messages)]
+    pixels = dict(auto("Gemma4ImageProcessorPil", folder)(pictures, return_tensors="np", **options))
+    blocks = [f"<|image>{'<|image|>' * count}<image|>" for count in pixels.pop("num_soft_tokens_per_image")]
+    text = _expanded(folder, conversations, "<|image|>", blocks)
+    types = text["input_ids"] == auto("AutoTokenizer", folder).convert_tokens_to_ids("<|image|>")
+    return text | pixels | {"mm_token_type_ids": types.astype(np.int64)}
+
+
+def _lfm2_views(picture, settings):
+    """Each of a picture's views, after the token that announces it."""
+    (w, h), cell, tile = picture.size, 2 * settings["encoder_patch_size"], settings["tile_size"]
+    least, most = (settings[f"{end}_image_tokens"] * cell**2 for end in ("min", "max"))
+    size = [max(round(side / cell), 1) * cell for side in (w, h)]
+    if size[0] * size[1] > most:
+        size = [max(math.floor(side / math.sqrt(w * h / most) / cell), 1) * cell for side in (w, h)]
+    elif size[0] * size[1] < least:
+        size = [math.ceil(side * math.sqrt(least / (w * h)) / cell) * cell for side in (w, h)]
+    # transformers cannot pad a sliver that is longer than a sequence. Inlaid squeezes it into one.
+    whole = picture.resize([min(side, max(most, tile**2) // cell) for side in size], settings["resample"])
+    if math.prod(max(round(side / cell) * cell, cell // 2) for side in (w, h)) <= 2 * most:
+        return [("", whole)]
+
+    best = None
+    for count in range(2, 11):
+        for across in (n for n in range(1, count + 1) if count % n == 0):
+            error = abs(w / h - across / (count // across))
+            if best is None or error < best or (error == best and w * h > count * tile**2 / 2):
+                best, columns, rows = error, across, count // across
+    canvas = picture.resize((columns * tile, rows * tile), settings["resample"])
+    views = [
+        (f"<|img_row_{y + 1}_col_{x + 1}|>", canvas.crop((x * tile, y * tile, (x + 1) * tile, (y + 1) * tile)))
+        for y in range(rows)
+        for x in range(columns)
+    ]
+    return views + [("<|img_thumbnail|>", whole)] * settings.get("use_thumbnail", True)
+
+
+def _lfm2(folder, conversations):
+    """transformers' own processor needs torch. The parity tests hold Inlaid to that too."""
+    settings = read(folder, "preprocessor_config")
+    patch, blocks, rows, shapes = settings["encoder_patch_size"], [], [], []
+    length = max(4 * settings["max_image_tokens"], (settings["tile_size"] // patch) ** 2)
+    for picture in (picture for messages in conversations for picture in pictures_in(messages)):
+        block = ""
+        for token, view in _lfm2_views(picture, settings):
+            values = normalised(view, **settings).transpose(1, 2, 0)
+            corners = [(y, x) for y in range(0, view.height, patch) for x in range(0, view.width, patch)]
+            patches = [values[y : y + patch, x : x + patch].ravel() for y, x in corners]
+            rows.append(np.pad(patches, ((0, length - len(patches)), (0, 0))))
+            shapes.append((view.height // patch, view.width // patch))
+            block += token + "<image>" * (len(patches) // 4)
+        blocks.append(f"<|image_start|>{block}<|image_end|>")
+    return _expanded(folder, conversations, "<image>", blocks) | {
+        "pixel_values": np.stack(rows),
+        "pixel_attention_mask": np.array([np.arange(length) < h * w for h, w in shapes], np.int32),
+        "spatial_shapes": np.array(shapes, np.int64),
+    }
+
+
+_BY_FAMILY = {
+    "gemma4": _gemma4,
+    "janus": _janus,
+    "kimi": _kimi,
+    "lfm2": _lfm2,
+    "llava-original": _original_llava,
+    "qwen": _qwen,
+    "smolvlm": _smolvlm,
+}

@@ -1,11 +1,12 @@
 """Gemma 3: the picture squashed to a square and, with pan-and-scan, some crops along its long side."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from inlaid.core.host.values import Array
 from inlaid.families import Batch, Filter, Folder, Media, Output, Picture, Plan, Positive, Side, register
-from inlaid.families.steps import Resized, stacked, token_types
+from inlaid.families.steps import Resized, enclosed_pictures, positions_from_one, stacked, token_types
 
 START, SOFT, END = "<start_of_image>", "<image_soft_token>", "<end_of_image>"
 
@@ -50,6 +51,12 @@ class Gemma3(Resized):
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         return {"token_type_ids": token_types(batch), "pixel_values": stacked(batch.of("image"))}
+
+    def token_inputs(self, batch: Batch) -> Mapping[str, Array]:
+        return {"position_ids": positions_from_one(batch), "token_type_ids": token_types(batch)}
+
+    def whole_spans(self, batch: Batch) -> Sequence[range]:
+        return enclosed_pictures(batch)
 
     def _plan(self, picture: Picture, crops: list[Picture]) -> Plan:
         # The newlines are text, so they merge with any beside them.

@@ -1,13 +1,14 @@
 """Gemma 4, for pictures: as many patches as a budget allows, in the picture's own proportions."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import numpy as np
 
+from inlaid.core.host.values import Array
 from inlaid.families import Batch, EncoderRun, Family, Media, Output, Plan, Side, register
-from inlaid.families.steps import sequences, token_types
+from inlaid.families.steps import by_patch, enclosed_pictures, sequences, token_types
 
 START, SOFT, END = "<|image>", "<|image|>", "<image|>"
 
@@ -43,22 +44,24 @@ class Gemma4(Family):
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         images = batch.of("image")
-        positions = [image.plan.fields["image_position_ids"] for image in images]
+        positions = by_patch(images, "image_position_ids", -1)
         return {
             "mm_token_type_ids": token_types(batch),
-            "pixel_values": sequences(images, self._length),
-            "image_position_ids": np.stack(positions) if images else None,
+            "pixel_values": sequences(images, positions),
+            "image_position_ids": positions,
         }
 
     def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
-        positions = plan.fields["image_position_ids"][None]
+        positions = plan.fields["image_position_ids"]
         feeds = {"pixel_position_ids": positions, "image_position_ids": positions}
-        return [EncoderRun(range(plan.units), (1, self._length, plan.sheets[0].unit_size), feeds)]
+        return [EncoderRun(range(plan.units), (*positions.shape[:2], plan.sheets[0].unit_size), feeds)]
 
-    @property
-    def _length(self) -> int:
-        """The patches that every picture is padded to."""
-        return self.max_soft_tokens * self.pooling_kernel_size**2
+    def token_inputs(self, batch: Batch) -> Mapping[str, Array]:
+        return {"mm_token_type_ids": token_types(batch)}
+
+    def whole_spans(self, batch: Batch) -> Sequence[range]:
+        """Only the larger models attend both ways in a picture, but keeping it whole costs the others nothing."""
+        return enclosed_pictures(batch)
 
     def _plan(self, media: Media, budget: int) -> Plan:
         cell = self.patch_size * self.pooling_kernel_size
@@ -69,7 +72,7 @@ class Gemma4(Family):
         elif not columns:
             columns, rows = 1, min(media.height // media.width, budget)
         sheet = media.picture.resize(columns * cell, rows * cell, self.resample).patches(self.patch_size)
-        positions = np.full((self._length, 2), -1, np.int64)
-        positions[: sheet.units] = np.indices((sheet.rows, sheet.columns)).reshape(2, -1)[::-1].T
+        positions = np.full((1, self.max_soft_tokens * self.pooling_kernel_size**2, 2), -1, np.int64)
+        positions[0, : sheet.units] = np.indices((sheet.rows, sheet.columns)).reshape(2, -1)[::-1].T
         text = START + SOFT * (columns * rows) + END
         return Plan(text, SOFT, [sheet], {"image_position_ids": positions}, sequences=[sheet.units])

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from inlaid.core.host.values import Array
 from inlaid.families import (
     Batch,
     EncoderRun,
@@ -22,7 +21,7 @@ from inlaid.families import (
     Side,
     register,
 )
-from inlaid.families.steps import gathered, sequences
+from inlaid.families.steps import by_patch, gathered, sequences
 
 IMAGE, START, END, THUMBNAIL = "<image>", "<|image_start|>", "<|image_end|>", "<|img_thumbnail|>"
 TILE = "<|img_row_{}_col_{}|>"
@@ -88,21 +87,21 @@ class Lfm2VL(Family):
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         images = batch.of("image")
-        counts = [count for image in images for count in image.plan.sequences]
+        mask = by_patch([image for image in images if image.plan.sheets], "pixel_attention_mask")
         return {
-            "pixel_values": sequences(images, self._length),
-            "pixel_attention_mask": self._mask(counts) if counts else None,
+            "pixel_values": sequences(images, mask),
+            "pixel_attention_mask": mask,
             "spatial_shapes": gathered(images, "spatial_shapes"),
         }
 
     def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
         counts, starts = plan.sequences, list(accumulate(plan.sequences, initial=0))
-        step = most if counts[0] == self._length else 1  # only a run's last view may end in padding
+        step = most if plan.fields["pixel_attention_mask"][0].all() else 1  # only a run's last view may end in padding
         for first in range(0, len(counts), step):
             stop = min(first + step, len(counts))
-            mask, shapes = self._mask(counts[first:stop]), plan.fields["spatial_shapes"][first:stop]
-            feeds = {"pixel_attention_mask": mask, "spatial_shapes": shapes}
-            yield EncoderRun(range(starts[first], starts[stop]), (*mask.shape, plan.sheets[0].unit_size), feeds)
+            feeds = {name: rows[first:stop] for name, rows in plan.fields.items()}
+            shape = (*feeds["pixel_attention_mask"].shape, plan.sheets[0].unit_size)
+            yield EncoderRun(range(starts[first], starts[stop]), shape, feeds)
 
     @property
     def _cell(self) -> int:
@@ -115,16 +114,8 @@ class Lfm2VL(Family):
 
     @property
     def _room(self) -> int:
-        """The most tokens that one view can have."""
+        """The most tokens that one view can have, and so what each is padded to."""
         return max(self.max_image_tokens, self._tile_tokens)
-
-    @property
-    def _length(self) -> int:
-        """The patches that every view is padded to."""
-        return self._room * self.downsample_factor**2
-
-    def _mask(self, counts: Iterable[int]) -> Array:
-        return np.array([np.arange(self._length) < count for count in counts], np.int32)
 
     def _plan(self, media: Media, views: Views) -> Plan:
         patch, mark = self.encoder_patch_size, self.use_image_special_tokens
@@ -139,7 +130,9 @@ class Lfm2VL(Family):
             sheets.append(media.picture.resize(across * self._cell, down * self._cell, self.resample).patches(patch))
             shapes.append((sheets[-1].rows, sheets[-1].columns))
             text += THUMBNAIL * (mark and bool(places)) + IMAGE * (across * down)
-        fields, counts = {"spatial_shapes": np.array(shapes, np.int64)}, [math.prod(shape) for shape in shapes]
+        counts = [math.prod(shape) for shape in shapes]
+        mask = np.arange(self._room * self.downsample_factor**2) < np.array(counts)[:, None]
+        fields = {"pixel_attention_mask": mask.astype(np.int32), "spatial_shapes": np.array(shapes, np.int64)}
         return Plan(START * mark + text + END * mark, IMAGE, sheets, fields, sequences=counts)
 
     def _views(self, media: Media, max_tiles: int) -> Views:

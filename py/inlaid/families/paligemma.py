@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from inlaid.core.host.values import Array
 from inlaid.families import Batch, Folder, InputError, Media, Output, Plan, Side, register
-from inlaid.families.steps import Resized, one_message, stacked
+from inlaid.families.steps import Resized, one_message, positions_from_one, stacked
 from inlaid.prompt import PromptIndex, PromptIndexTargets
 
 IMAGE, BOS = "<image>", "<bos>"
@@ -57,3 +58,11 @@ class PaliGemma(Resized):
             "pixel_values": stacked(batch.of("image")),
             "labels": np.where(batch.answer_mask, batch.input_ids, IGNORED),
         }
+
+    def token_inputs(self, batch: Batch) -> Mapping[str, Array]:
+        return {"position_ids": positions_from_one(batch)}
+
+    def whole_spans(self, batch: Batch) -> Sequence[range]:
+        if batch.answer_mask.any():
+            raise InputError("invalid_option", "suffix is a reply to train on, so it cannot be given to generate one")
+        return [range(batch.input_ids.shape[1])]

@@ -80,10 +80,21 @@ def padded(groups: Sequence[Sequence[Placed]], dtype: str = "float32") -> Pixels
     return Pixels(groups, (len(groups), max(map(units, groups), default=0), *shape), dtype)
 
 
-def sequences(items: Sequence[Placed], length: int) -> Pixels:
-    """(sequences, length, values of a patch), with zeros after each sequence's patches."""
+def by_patch(items: Sequence[Placed], name: str, filler: int = 0) -> Array | None:
+    """The items' rows of a field that is shaped (sequences, patches, …), each filled up to the longest."""
+    parts = [item.plan.fields[name] for item in items]
+    if not parts:
+        return None
+    length, others = max(part.shape[1] for part in parts), [(0, 0)] * (parts[0].ndim - 2)
+    return np.concatenate(
+        [np.pad(p, [(0, 0), (0, length - p.shape[1]), *others], constant_values=filler) for p in parts]
+    )
+
+
+def sequences(items: Sequence[Placed], fields: Array | None) -> Pixels | None:
+    """The items' patches as (sequences, patches, values of a patch), with as many patches as `by_patch` gave."""
     count = sum(len(item.plan.sequences) for item in items)
-    return Pixels([items], (count, length, math.prod(unit_shape(items))))
+    return None if fields is None else Pixels([items], (count, fields.shape[1], math.prod(unit_shape(items))))
 
 
 def gathered(items: Sequence[Placed], name: str) -> Array | None:
@@ -94,6 +105,16 @@ def gathered(items: Sequence[Placed], name: str) -> Array | None:
 def token_types(batch: Batch) -> Array:
     """0 for text, 1 where a picture's features go, and 2 for a video's."""
     return batch.mask("image").astype(np.int64) + 2 * batch.mask("video").astype(np.int64)
+
+
+def enclosed_pictures(batch: Batch) -> list[range]:
+    """In a prompt of one row, each run of a picture's features with the token on either side of it."""
+    edges = np.flatnonzero(np.diff(batch.mask("image")[0], prepend=False, append=False)).reshape(-1, 2)
+    return [range(start - 1, stop + 1) for start, stop in edges.tolist()]
+
+
+def positions_from_one(batch: Batch) -> Array:
+    return np.arange(1, batch.input_ids.shape[1] + 1, dtype=np.int64)[None]
 
 
 def spread(total: int, count: int) -> list[int]:
