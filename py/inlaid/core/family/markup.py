@@ -10,6 +10,10 @@ class Reasoning(NamedTuple):
     closing: str = "</think>"
     switch: str = "enable_thinking"  # the template's argument that asks for reasoning
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.opening, self.closing
+
 
 class Notation(NamedTuple):
     """How values are written. The defaults are JSON's."""
@@ -20,6 +24,11 @@ class Notation(NamedTuple):
     quote: str = '"'  # around a string. Within any other than JSON's, nothing is escaped
     words: tuple[str, str, str] = ("true", "false", "null")
 
+    @property
+    def string_end(self) -> str:
+        """What ends a string. With no quote, that is what follows every value."""
+        return self.quote or self.after_value.strip()
+
 
 class CallSyntax(NamedTuple):
     """A call is `block[0] call[0] name call[1] arguments call[2] block[1]`. The defaults are the Hermes format."""
@@ -29,3 +38,8 @@ class CallSyntax(NamedTuple):
     between: str = "</tool_call>\n<tool_call>"  # from one call to the next, within the outermost block markers
     arguments: Notation = Notation()  # of the arguments themselves
     nested: Notation = Notation()  # of what is inside their lists and objects
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The pieces that may hold special tokens."""
+        return *self.block, *self.call, self.between, *self.arguments.key, self.arguments.quote, self.nested.quote

@@ -1,59 +1,57 @@
 """Turns tokens into text as they come. A piece never ends inside a character, or inside what may be a stop string."""
 
-from collections.abc import Sequence
+from codecs import getincrementaldecoder
+from collections.abc import Sequence, Set
 
-from inlaid.core.text.tokenizer import Tokenizer
-
-_WINDOW = 16  # tokens that are decoded together, since a token's text can depend on those before it
+from inlaid.core.generation.token_bytes import TokenBytes
 
 
 class Detokenizer:
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], continues: bool) -> None:
-        self.tokenizer, self.stops = tokenizer, stops
-        self.text = ""  # what has been given out
-        self.stopped = False
-        self._continues = continues
-        self._held = ""
-        self._window: list[int] = []
-        self._known = 0  # tokens of the window whose text has been taken
-        self._taken = 0  # and the characters of that text
-
-    async def follow(self, token: int) -> None:
-        """Decode the reply as what comes after `token`, so that its first word keeps its space."""
-        self._window, self._known = [token], 1
-        self._taken = len(await self.tokenizer.decode([token]))
+    def __init__(self, spelling: TokenBytes, hidden: Set[int], lead: str) -> None:
+        """`lead` is what the template writes before a reply. A reply that is sent back must not bring it too."""
+        self.spelling, self._hidden, self._lead = spelling, hidden, lead
+        self._decoder = getincrementaldecoder("utf-8")("replace")
 
     async def add(self, token: int) -> str:
-        if token in self.tokenizer.special:
+        if token in self._hidden:
             return ""
-        self._window.append(token)
-        decoded = await self.tokenizer.decode(self._window)
-        if decoded.endswith("\ufffd"):
-            return ""
-        fresh = decoded[self._taken :]
-        if len(self._window) > _WINDOW:
-            del self._window[: self._known]
-            decoded = await self.tokenizer.decode(self._window)
-        self._known, self._taken = len(self._window), len(decoded)
-        return self._release(fresh, final=False)
+        (data,) = await self.spelling.of([token])
+        text = self._decoder.decode(data)
+        if text and self._lead:
+            text, self._lead = text.removeprefix(self._lead), ""
+        return text
 
-    async def finish(self) -> str:
-        """What was held back, less a character that the reply ended in the middle of."""
-        if self.stopped:
-            return ""
-        rest = await self.tokenizer.decode(self._window) if len(self._window) > self._known else ""
-        return self._release(rest[self._taken :].rstrip("\ufffd"), final=True)
+    def finish(self) -> str:
+        """U+FFFD, if the model ended its reply within a character."""
+        return self._decoder.decode(b"", final=True)
 
-    def _release(self, fresh: str, final: bool) -> str:
-        text = self._held + fresh
-        if found := [at for stop in self.stops if (at := text.find(stop)) >= 0]:
-            self.stopped, end = True, min(found)
+
+class Stops:
+    """Passes text on, up to the first stop string."""
+
+    def __init__(self, strings: Sequence[str]) -> None:
+        self.found = False
+        self._strings, self._held = strings, ""
+
+    def add(self, fresh: str, armed: bool = True, final: bool = False) -> str:
+        """A stop string counts only if it is completed by text that is added `armed`."""
+        if not self._strings:
+            return fresh
+        text, old = self._held + fresh, len(self._held)
+        places = [(at + len(stop), at) for stop in self._strings if (at := _find_new(text, stop, old)) >= 0]
+        if armed and places:
+            self.found, end = True, min(places)[1]
         else:
-            starts = range(max(len(text) - max(map(len, self.stops), default=0), 0), 0 if final else len(text))
-            end = next((at for at in starts if any(stop.startswith(text[at:]) for stop in self.stops)), len(text))
-        piece, self._held = text[:end], text[end:]
-        # Templates write the space after "Assistant:" themselves, so a reply that is sent back must not bring it.
-        if not (self.text or self._continues):
-            piece = piece.lstrip(" ")
-        self.text += piece
-        return piece
+            end = len(text) if final else min(partial_start(text, stop) for stop in self._strings)
+        self._held = text[end:]
+        return text[:end]
+
+
+def _find_new(text: str, stop: str, old: int) -> int:
+    return text.find(stop, max(old - len(stop) + 1, 0))
+
+
+def partial_start(text: str, marker: str) -> int:
+    """Where the end of `text` may be the beginning of `marker`, or else its length."""
+    starts = range(max(len(text) - len(marker) + 1, 0), len(text))
+    return next((at for at in starts if text[at] == marker[0] and marker.startswith(text[at:])), len(text))

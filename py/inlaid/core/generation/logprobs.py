@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inlaid.core.generation.sampling import best_token
+from inlaid.core.generation.token_bytes import TokenBytes
 from inlaid.core.host.values import Array
-from inlaid.core.text.tokenizer import Tokenizer
 
 FLOOR = -9999.0  # stands for an impossible token, because JSON has no infinity
 
@@ -18,13 +19,13 @@ class Logprob(NamedTuple):
     top: list["Logprob"]  # the likeliest tokens at this place, best first
 
 
-async def logprob(logits: Array, token: int, count: int, tokenizer: Tokenizer) -> Logprob:
-    shifted = logits.astype(np.float32) - logits.max()
+async def logprob(logits: Array, token: int, count: int, spelling: TokenBytes) -> Logprob:
+    shifted = logits.astype(np.float32) - logits[best_token(logits)]
     ids = [token, *_likeliest(shifted, count)]
     values = np.maximum(shifted[ids] - np.log(np.exp(shifted).sum(dtype=np.float64)), FLOOR).tolist()
     chosen, *top = [
         Logprob(number, data.decode(errors="replace"), value, list(data), [])
-        for number, value, data in zip(ids, values, [(await tokenizer.decode([n])).encode() for n in ids], strict=True)
+        for number, value, data in zip(ids, values, await spelling.of(ids), strict=True)
     ]
     return chosen._replace(top=top)
 
