@@ -9,11 +9,13 @@ export type Assets = Record<
   string
 >;
 
-/** A model's folder, as a `file:` or an http URL that ends in a slash. */
+/** A model's folder, as a `file:` or an http URL that ends in a slash. On a hub, its revisions lie under that URL. */
 export interface Location {
   name: string;
   url: string;
   hub: boolean;
+  revision?: string;
+  network?: unknown;
   token?: string;
   offline?: boolean;
 }

@@ -22,9 +22,17 @@ export class Remote {
   readonly #target = this.#connection.reserve();
 
   static async load(kind: string, name: string | URL, options: LoadOptions): Promise<Remote> {
-    const { families = [], revision, token, endpoint, offline, ...rest } = options;
+    const {
+      families = [],
+      revision,
+      token,
+      endpoint,
+      offline,
+      network,
+      ...rest
+    } = options as LoadOptions & { network?: unknown };
     options.signal?.throwIfAborted();
-    const location = locate(String(name), options);
+    const location = { ...locate(String(name), options), network };
     const sources = await Promise.all(families.map((file) => readFamily(String(file), options.signal)));
     const remote = new Remote();
     try {
@@ -70,8 +78,9 @@ function locate(name: string, { revision = "main", token, endpoint, offline }: L
   const hub = (endpoint ?? platform.environment("HF_ENDPOINT") ?? "https://huggingface.co").replace(/\/$/, "");
   return {
     name,
-    url: `${hub}/${name}/resolve/${encodeURIComponent(revision)}/`,
+    url: `${hub}/${name}/resolve/`,
     hub: true,
+    revision,
     token: token ?? platform.environment("HF_TOKEN"),
     offline: offline ?? /^(1|true|yes|on)$/i.test(platform.environment("HF_HUB_OFFLINE") ?? ""),
   };

@@ -1,6 +1,7 @@
 /** Model files in the Cache API. Where there is none, or no room in it, they are simply not kept. */
 
 import type { Downloads } from "../worker/system";
+import { digest } from "./digest";
 
 const open = () => globalThis.caches?.open("inlaid-1").catch(() => undefined);
 
@@ -8,18 +9,34 @@ export const downloads: Downloads = {
   async get(url) {
     const kept = await (await open())?.match(url);
     if (!kept) return undefined;
-    const file = kept.status === 404 ? undefined : { blob: await kept.blob() };
-    return { version: kept.headers.get("x-version") ?? "", file };
+    const tag = kept.headers.get("x-version") ?? "";
+    if (kept.status === 404) return { tag };
+    const blob = await kept.blob();
+    return { tag, file: { blob, stamp: kept.headers.get("x-stamp") ?? `${url} ${tag}` } };
   },
 
-  async put(url, version, body) {
-    const blob = await new Response(body).blob();
-    const entry = new Response(blob, { status: body ? 200 : 404, headers: { "x-version": version } });
-    await (await open())?.put(url, entry).catch(() => {});
-    return { blob };
+  async list(folder) {
+    const urls = ((await (await open())?.keys()) ?? []).map(({ url }) => url);
+    return urls.filter((url) => new URL(".", url).href === folder).map((url) => url.slice(folder.length));
+  },
+
+  draft(url) {
+    const parts: Blob[] = [];
+    return {
+      append: async (body) => void parts.push(await new Response(body).blob()),
+      async finish(tag) {
+        const [blob, stamp] = [new Blob(parts), `${Date.now()} ${Math.random()}`];
+        const entry = new Response(blob, { headers: { "x-version": tag, "x-stamp": stamp } });
+        await (await open())?.put(url, entry).catch(() => {});
+        return { blob, stamp };
+      },
+      async discard() {},
+    };
   },
 
   async delete(url) {
     await (await open())?.delete(url);
   },
+
+  digest: async ({ blob }) => digest(new Uint8Array(await blob.arrayBuffer())),
 };

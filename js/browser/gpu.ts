@@ -9,6 +9,8 @@ export async function describeGpu(): Promise<Device> {
     half: !!adapter?.features.has("shader-f16"),
     problem: adapter ? null : navigator.gpu ? "the browser offers no adapter" : "the browser has no WebGPU",
     emulated: !!adapter?.info?.isFallbackAdapter,
+    // No browser tells a GPU's memory. Most share the machine's, which Chromium gives roughly, in GiB.
+    memory: ((navigator as { deviceMemory?: number }).deviceMemory ?? 8) * 2 ** 30,
   };
 }
 

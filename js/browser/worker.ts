@@ -1,9 +1,9 @@
 /** The browser's worker. */
 
-import { sha256 } from "hash-wasm";
 import { loadWasm, wasmBinary } from "../worker/graphs/wasm";
 import { serve } from "../worker/serve";
-import type { System } from "../worker/system";
+import { type System, WASM } from "../worker/system";
+import { digest } from "./digest";
 import { downloads } from "./downloads";
 import { avoidNarrowSubgroups, describeGpu } from "./gpu";
 import { fromBitmap, pictures } from "./pictures";
@@ -31,12 +31,7 @@ const system: System = {
   pictures,
   fromBitmap,
   downloads,
-
-  async digest(data) {
-    if (!crypto.subtle || !(data.buffer instanceof ArrayBuffer)) return sha256(data); // a plain-http page has none
-    const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
-    return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
-  },
+  digest,
 
   pixelWorkers: Math.min(cores, 4),
 
@@ -53,7 +48,7 @@ const system: System = {
   wrap: (buffer) => buffer, // through a port, Chromium would copy it
   pixelWorkerBinary: (assets) => wasmBinary(assets.ortWasm, system.asset),
 
-  devices: async () => [await describeGpu(), { name: "wasm", half: false, problem: null, emulated: false }],
+  devices: async () => [await describeGpu(), WASM],
 
   async runtime(device, assets) {
     const gpu = device === "webgpu";

@@ -1,9 +1,9 @@
 /** Files on disk: a caller's pictures, a model's folder, and the download cache. */
 
 import { createHash, randomUUID } from "node:crypto";
-import { createWriteStream, openAsBlob } from "node:fs";
-import { mkdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
-import { homedir } from "node:os";
+import { createReadStream, createWriteStream, openAsBlob } from "node:fs";
+import { mkdir, readdir, readFile, rename, rm, rmdir, stat, writeFile } from "node:fs/promises";
+import { homedir, hostname } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { fileURLToPath } from "node:url";
@@ -11,8 +11,10 @@ import { type Bytes, HostFailure } from "../worker/host";
 import type { Downloads, Stored } from "../worker/system";
 
 async function stored(path: string): Promise<Stored | undefined> {
-  const status = await stat(path).catch(() => undefined);
-  return status && { blob: status.isFile() ? ((await openAsBlob(path)) as Blob) : new Blob(), path };
+  const status = await stat(path, { bigint: true }).catch(() => undefined);
+  if (!status) return undefined;
+  const blob = status.isFile() ? ((await openAsBlob(path)) as Blob) : new Blob();
+  return { blob, path, stamp: `${path} ${status.size} ${status.mtimeNs} ${status.ino}` };
 }
 
 export const disk = {
@@ -31,39 +33,76 @@ export const disk = {
   find: (url: URL) => stored(fileURLToPath(url)),
 };
 
-/** Files of one folder stay side by side under their own names, which is how a graph finds its external data. */
-function place(url: string): string {
+const hash = (text: string) => createHash("sha256").update(text).digest("hex").slice(0, 24);
+
+function root(): string {
   const { INLAID_CACHE, XDG_CACHE_HOME } = process.env;
-  const root = INLAID_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "inlaid");
-  return join(root, "1", createHash("sha256").update(new URL(".", url).href).digest("hex").slice(0, 24), basename(url));
+  return join(INLAID_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "inlaid"), "1");
+}
+
+/** Files of one folder stay side by side under their own names, which is how a graph finds its external data. */
+const folderOf = (url: string) => join(root(), hash(new URL(".", url).href));
+const place = (url: string) => join(folderOf(url), basename(url));
+
+/** A draft that nothing has been written to for this long has no process behind it, wherever that ran. */
+const ABANDONED_MS = 3_600_000;
+
+/** A draft's name says which process is writing it. One whose name does not is an earlier release's. */
+async function isAbandoned(draft: string): Promise<boolean> {
+  const [, machine, pid] = draft.match(/\.(\w{24})-(\d+)\.[\w-]+\.partial$/) ?? [];
+  if (!machine || Date.now() - (await stat(draft)).mtimeMs > ABANDONED_MS) return true;
+  try {
+    return machine === hash(hostname()) && !process.kill(Number(pid), 0); // the signal 0 only looks for the process
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "ESRCH";
+  }
 }
 
 export const downloads: Downloads = {
   async get(url) {
     const path = place(url);
-    const version = await readFile(`${path}.version`, "utf8").catch(() => undefined);
+    const tag = await readFile(`${path}.version`, "utf8").catch(() => undefined);
     const file = await stored(path);
-    return version === undefined || (version !== "absent" && !file) ? undefined : { version, file };
+    return tag === undefined || (tag !== "absent" && !file) ? undefined : { tag, file };
   },
 
-  async put(url, version, body) {
+  async list(folder) {
+    const names = await readdir(folderOf(folder)).catch(() => []);
+    return names.filter((name) => name.endsWith(".version")).map((name) => basename(name, ".version"));
+  },
+
+  draft(url) {
     const path = place(url);
-    const draft = `${path}.${randomUUID()}.partial`;
-    await mkdir(dirname(path), { recursive: true });
-    try {
-      if (body) await pipeline(body as unknown as AsyncIterable<Uint8Array>, createWriteStream(draft));
-      await rm(`${path}.version`, { force: true });
-      await (body ? rename(draft, path) : rm(path, { force: true }));
-      await writeFile(draft, version);
-      await rename(draft, `${path}.version`);
-    } finally {
-      await rm(draft, { force: true });
-    }
-    return (await stored(path)) as Stored;
+    const draft = `${path}.${hash(hostname())}-${process.pid}.${randomUUID()}.partial`;
+    return {
+      async append(body) {
+        await mkdir(dirname(path), { recursive: true });
+        await pipeline(body as unknown as AsyncIterable<Uint8Array>, createWriteStream(draft, { flags: "a" }));
+      },
+      async finish(tag) {
+        await rename(draft, path);
+        await writeFile(draft, tag);
+        await rename(draft, `${path}.version`);
+        return (await stored(path)) as Stored;
+      },
+      discard: () => rm(draft, { force: true }).catch(() => {}),
+    };
   },
 
   async delete(url) {
-    if (url.startsWith("file:")) return;
-    await Promise.all([place(url), `${place(url)}.version`].map((path) => rm(path, { force: true })));
+    await Promise.allSettled([place(url), `${place(url)}.version`].map((path) => rm(path)));
+    await rmdir(folderOf(url)).catch(() => {}); // if it is now empty
+  },
+
+  async digest({ path }) {
+    const digest = createHash("sha256");
+    for await (const chunk of createReadStream(path as string, { highWaterMark: 1 << 22 })) digest.update(chunk);
+    return digest.digest("hex");
+  },
+
+  async sweep() {
+    const names = await readdir(root(), { recursive: true }).catch(() => []);
+    const drafts = names.filter((name) => name.endsWith(".partial")).map((name) => join(root(), name));
+    await Promise.allSettled(drafts.map(async (draft) => (await isAbandoned(draft)) && rm(draft)));
   },
 };

@@ -2,12 +2,12 @@
 
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import { availableParallelism } from "node:os";
+import { availableParallelism, totalmem } from "node:os";
 import { setImmediate } from "node:timers/promises";
 import { parentPort, Worker, workerData } from "node:worker_threads";
 import { loadWasm } from "../worker/graphs/wasm";
 import { serve } from "../worker/serve";
-import type { Runtime, System } from "../worker/system";
+import { type Runtime, type System, WASM } from "../worker/system";
 import { disk, downloads } from "./disk";
 import { loadThrough } from "./exit";
 import { pictures } from "./pictures";
@@ -47,10 +47,8 @@ const system: System = {
 
   async devices() {
     const ort = await native;
-    return [
-      { name: "cpu", half: false, problem: typeof ort === "string" ? ort : null, emulated: false },
-      { name: "wasm", half: false, problem: null, emulated: false },
-    ];
+    const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity); // a container may have less
+    return [{ name: "cpu", half: false, problem: typeof ort === "string" ? ort : null, emulated: false, memory }, WASM];
   },
 
   async runtime(device, assets) {

@@ -7,25 +7,49 @@ import type { Bytes, Decoded, Pictures } from "./host";
 
 export type Runtime = Pick<typeof Ort, "InferenceSession" | "Tensor">;
 
+/** WebAssembly, whose addresses have 32 bits. */
+export const WASM: Device = { name: "wasm", half: false, problem: null, emulated: false, memory: 2 ** 32 };
+
 export interface Device {
   name: string;
   half: boolean;
   problem: string | null;
   emulated: boolean;
+  /** Its bytes, as far as the platform tells. */
+  memory: number;
 }
 
 /** A model's file. Where it has a path, ONNX Runtime reads it from there. */
 export interface Stored {
   blob: Blob;
   path?: string;
+  /** Different for each copy, and after each change to one. */
+  stamp: string;
 }
 
-/** Downloads, by URL. An entry with no file records that the server has none. */
+/** An entry of the download cache. One with no file records that the server has none. */
+export interface Kept {
+  tag: string;
+  file?: Stored;
+}
+
+/** A download on its way into the cache. */
+export interface Draft {
+  append(body: ReadableStream<Uint8Array>): Promise<void>;
+  finish(tag: string): Promise<Stored>;
+  discard(): Promise<void>;
+}
+
+/** The download cache, by URL. Nothing is in it before it is whole. */
 export interface Downloads {
-  get(url: string): Promise<{ version: string; file?: Stored } | undefined>;
-  /** Nothing is kept unless `body` ends without an error. */
-  put(url: string, version: string, body: ReadableStream<Uint8Array> | null): Promise<Stored>;
+  get(url: string): Promise<Kept | undefined>;
+  /** The names of the entries that lie directly in a folder. */
+  list(folder: string): Promise<string[]>;
+  draft(url: string): Draft;
   delete(url: string): Promise<void>;
+  digest(file: Stored): Promise<string>;
+  /** Clears away the drafts of processes that were killed. */
+  sweep?(): Promise<void>;
 }
 
 export interface System {

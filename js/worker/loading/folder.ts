@@ -1,130 +1,119 @@
-/** A model's files, on disk or behind a URL. A download is kept, and used again while the server says it is current. */
+/** A model's files, on disk or behind a URL. `inlaid/core/storage` decides what to ask for, and what to keep. */
 
 import type { Location } from "../../api/protocol";
 import type { Progress } from "../../api/types";
 import { HostFailure } from "../host";
 import { Queues } from "../queue";
 import type { Stored, System } from "../system";
+import { type Answer, Deadline, describe, Transfer } from "./transfer";
 
 export interface Watch {
   signal: AbortSignal;
   report(progress: Progress): void;
 }
 
-const ABSENT = "absent";
-const STALL_MS = 60_000;
-
 /** So that two models which load at once download a file once. */
 const turns = new Queues<string>();
 
 export class Folder {
-  readonly #early = new Map<string, Promise<Stored | undefined>>();
+  readonly #transfers = new Map<string, Transfer>();
 
   constructor(
     private readonly system: System,
     private readonly location: Location,
   ) {}
 
-  /** Starts on files that will be asked for, while Python is starting. */
-  prefetch(names: string[], watch: Watch): void {
-    for (const name of names) {
-      const file = this.get(name, watch);
-      file.catch(() => {});
-      this.#early.set(name, file);
-    }
+  async describe() {
+    const { url, hub, revision = "", offline = false, network = null } = this.location;
+    if (!this.#onDisk) await this.system.downloads.sweep?.();
+    else if (!(await this.system.disk?.find(new URL(url)))) throw new HostFailure("missing");
+    return { kind: this.#onDisk ? "disk" : hub ? "hub" : "site", id: url, revision, offline, network, shared: false };
   }
 
-  async has(name: string, { signal }: Watch): Promise<boolean> {
-    const url = this.#url(name);
-    if (url.protocol === "file:") return (await this.system.disk?.find(url)) !== undefined;
-    const head = await this.#request(name, "HEAD", signal);
-    if (head === "unreachable") return (await this.system.downloads.get(url.href))?.file !== undefined;
-    // A single-page host answers for a missing file with its index page.
-    return head !== ABSENT && !head.headers.get("content-type")?.startsWith("text/html");
-  }
-
-  async get(name: string, watch: Watch): Promise<Stored | undefined> {
-    const [url, early] = [this.#url(name), this.#early.get(name)];
-    if (this.#early.delete(name)) return early;
-    if (url.protocol !== "file:") return turns.run(url.href, () => this.#download(name, url.href, watch));
-    if (!(await this.system.disk?.find(new URL(this.location.url)))) throw new HostFailure("missing");
-    return this.system.disk?.find(url);
-  }
-
-  async forget(name: string): Promise<void> {
-    await this.system.downloads.delete(this.#url(name).href);
-  }
-
-  #url(name: string): URL {
-    return new URL(name, this.location.url);
-  }
-
-  async #download(name: string, url: string, { signal, report }: Watch): Promise<Stored | undefined> {
-    const { downloads } = this.system;
-    const [kept, head] = await Promise.all([downloads.get(url), this.#request(name, "HEAD", signal)]);
-    if (head === "unreachable") {
-      if (!kept) throw new HostFailure("offline", url);
-      return kept.file;
-    }
-    const version = head === ABSENT ? ABSENT : versionOf(head);
-    if (version && kept?.version === version) return kept.file;
-
-    const stalled = new AbortController();
-    const timer = () => setTimeout(() => stalled.abort(), STALL_MS);
-    let [done, reported, stall] = [0, 0, timer()];
+  async ask(commit: string | null, name: string, seconds: number, { signal }: Watch): Promise<Answer> {
+    const deadline = new Deadline(seconds, signal);
+    const request = (method: string) => deadline.wait(this.#request(commit, name, method, {}, deadline));
     try {
-      const response =
-        head === ABSENT ? head : await this.#request(name, "GET", AbortSignal.any([signal, stalled.signal]));
-      if (response === "unreachable") throw new HostFailure("offline", url);
-      if (response === ABSENT) return void (await downloads.put(url, ABSENT, null));
-      const total = response.headers.has("content-encoding") ? 0 : Number(response.headers.get("content-length"));
-      const counted = new TransformStream<Uint8Array, Uint8Array>({
-        transform(chunk, controller) {
-          clearTimeout(stall);
-          [stall, done] = [timer(), done + chunk.length];
-          if (performance.now() - reported > 100) {
-            reported = performance.now();
-            report({ stage: "download", file: name, done, total });
-          }
-          controller.enqueue(chunk);
-        },
-        flush: () => report({ stage: "download", file: name, done, total: done }),
-      });
-      return await downloads.put(url, version, (response.body ?? new Blob().stream()).pipeThrough(counted));
+      let response = await request("HEAD");
+      if ([405, 501].includes(response.status)) response = await request("GET"); // the server has no HEAD
+      response.body?.cancel().catch(() => {});
+      return describe(response);
     } catch (error) {
-      if (error instanceof HostFailure) throw error;
-      throw new HostFailure(stalled.signal.aborted ? "timeout" : "broken", `${url}: ${(error as Error).message}`);
-    } finally {
-      clearTimeout(stall);
+      signal.throwIfAborted();
+      return deadline.explain(error);
     }
   }
 
-  async #request(name: string, method: string, signal: AbortSignal): Promise<Response | typeof ABSENT | "unreachable"> {
-    const { hub, token, offline } = this.location;
-    if (offline) return "unreachable";
+  download(commit: string | null, [name, key, tag]: [string, string, string], seconds: number, watch: Watch) {
+    const { downloads } = this.system;
+    const url = this.#cached(key);
+    return turns.run(url, async (): Promise<Answer> => {
+      const kept = await downloads.get(url);
+      if (tag && kept?.tag === tag) return { status: 200, file: kept.file };
+      const transfer = this.#transfers.get(key) ?? new Transfer(() => downloads.draft(url));
+      this.#transfers.set(key, transfer);
+      const deadline = new Deadline(seconds, watch.signal);
+      return transfer.attempt(
+        (headers) => this.#request(commit, name, "GET", headers, deadline),
+        deadline,
+        (done, total) => watch.report({ stage: "download", file: name, done, total }),
+      );
+    });
+  }
+
+  async abandon(): Promise<void> {
+    const transfers = [...this.#transfers.values()];
+    this.#transfers.clear();
+    await Promise.all(transfers.map((transfer) => transfer.discard()));
+  }
+
+  async kept(key: string): Promise<Stored | undefined> {
+    if (this.#onDisk) return this.system.disk?.find(new URL(key, this.location.url));
+    const [kept, tag] = [await this.system.downloads.get(this.#cached(key)), key.split("#")[1]];
+    return tag === undefined || decodeURIComponent(tag) === kept?.tag ? kept?.file : undefined;
+  }
+
+  drop(key: string): Promise<void> {
+    return this.system.downloads.delete(this.#cached(key));
+  }
+
+  /**
+   * Release 0.1.0 kept each file under its own URL, and wrote a newer one over it. It may still share the cache, so the
+   * key of such a file ends in the tag that it has now.
+   */
+  async inherited() {
+    const { downloads } = this.system;
+    const base = this.#base(null);
+    const files: Record<string, object | null> = {};
+    for (const folder of ["", "onnx/", "additional_chat_templates/"]) {
+      for (const name of (await downloads.list(base + folder)).map((name) => folder + name)) {
+        const { tag = "", file } = (await downloads.get(base + name)) ?? {};
+        if (file) files[name] = { tag, size: file.blob.size, key: `${base}${name}#${encodeURIComponent(tag)}` };
+        else if (tag === "absent") files[name] = null;
+      }
+    }
+    const revision = this.location.revision ?? "";
+    return Object.keys(files).length ? { revision, commit: null, files, inherited: true } : null;
+  }
+
+  get #onDisk(): boolean {
+    return this.location.url.startsWith("file:");
+  }
+
+  #base(commit: string | null): string {
+    const { url, hub, revision = "" } = this.location;
+    return new URL(hub ? `${encodeURIComponent(commit ?? revision)}/` : ".", url).href;
+  }
+
+  /** Where the cache has a key's file. Nothing is ever fetched from there. */
+  #cached(key: string): string {
+    return new URL(key.replace(/#.*/, ""), new URL(".inlaid/", this.location.url)).href;
+  }
+
+  #request(commit: string | null, name: string, method: string, given: Record<string, string>, { signal }: Deadline) {
+    const { hub, token } = this.location;
     // `fetch` itself drops the token at a redirect to another origin.
-    const headers: HeadersInit = hub && token ? { authorization: `Bearer ${token}` } : {};
-    const limited = method === "HEAD" ? AbortSignal.any([signal, AbortSignal.timeout(STALL_MS / 3)]) : signal;
-    const response = await fetch(this.#url(name), { method, headers, signal: limited, cache: "no-store" }).catch(
-      () => {},
-    );
-    if (!response) return "unreachable";
-    const { status } = response;
-    if (response.ok || (method === "HEAD" && [405, 501].includes(status))) return response;
-    await response.body?.cancel();
-    if (/^(Repo|Revision)NotFound/.test(response.headers.get("x-error-code") ?? "") && status === 404) {
-      throw new HostFailure("missing", "HTTP 404");
-    }
-    // A storage bucket says "forbidden" for a file that it does not have.
-    if (status === 404 || (status === 403 && !hub && name !== "config.json")) return ABSENT;
-    if (status === 401 || status === 403) throw new HostFailure("denied", `HTTP ${status}`);
-    if (method === "HEAD") return "unreachable";
-    throw new HostFailure("broken", `${response.url}: HTTP ${status}`);
+    const headers = hub && token ? { ...given, authorization: `Bearer ${token}` } : given;
+    return fetch(new URL(name, this.#base(commit)), { method, headers, signal, cache: "no-store" });
   }
-}
-
-/** Empty where the server gives no way to tell whether a file has changed. It is then downloaded each time. */
-function versionOf({ ok, headers }: Response): string {
-  const tag = headers.get("etag") ?? headers.get("last-modified");
-  return ok && tag ? `${tag} ${headers.get("content-length")}` : "";
 }

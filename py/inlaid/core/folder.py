@@ -5,17 +5,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self, TypeVar
 
 from inlaid.core.host import Host
-from inlaid.core.host.files import File
-from inlaid.core.host.values import HostFailure, Ref
+from inlaid.core.host.files import File, ModelFile
+from inlaid.core.host.values import Ref
+from inlaid.core.storage import load_whole
+from inlaid.core.storage.digests import Digests
+from inlaid.core.storage.snapshot import MANIFEST as MANIFEST
+from inlaid.core.storage.snapshot import WEIGHTS, Snapshot, is_page
 from inlaid.errors import InlaidError
 
-FORMAT = 1  # the layout that `inlaid export` writes
 FORMATS = (1, 2)  # the layouts of exported folders that this release reads
-MANIFEST = "inlaid.json"
 LFS_POINTER = b"version https://git-lfs"  # how one starts
 
 _CONFIGS = (
-    MANIFEST,
     "config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -25,41 +26,37 @@ _CONFIGS = (
     "generation_config.json",
     "chat_template.json",
 )
-_FAILURES = {
-    "missing": ("model_not_found", "there is no such model, revision or folder"),
-    "denied": (
-        "model_denied",
-        "access was refused. The model is gated or private, or does not exist: "
-        "accept its terms on the hub and pass `token` or set HF_TOKEN",
-    ),
-    "offline": ("model_offline", "it is not in the cache, and could not be fetched"),
-    "broken": ("download_failed", "the download broke off, and nothing of it was kept. Try again"),
-    "timeout": ("download_failed", "the download stalled, and nothing of it was kept. Try again"),
-}
 _T = TypeVar("_T")
 
 
 class Folder:
     """`config`, `image`, `video`, `processor`, `tokenizer` and `generation` are the parsed settings, or empty."""
 
+    snapshot: Snapshot
+
     def __init__(self, host: Host, ref: Ref, name: str) -> None:
         self.host, self.ref, self.name = host, ref, name
         self.manifest: dict[str, Any] = {}
-        self._pages_mean_missing: bool | None = None
+        self._digests = Digests(host)
 
     @classmethod
     async def open(cls, host: Host, ref: Ref, name: str, use: Callable[[Self], Awaitable[_T]]) -> _T:
         """What `use` makes of one whole version of a model. It runs again if the first that it got was not whole."""
-        return await use(await cls(host, ref, name).load())
 
-    async def load(self) -> Self:
+        async def use_snapshot(snapshot: Snapshot) -> _T:
+            return await use(await cls(host, ref, name)._read(snapshot))
+
+        return await load_whole(host, ref, name, use_snapshot)
+
+    async def _read(self, snapshot: Snapshot) -> Self:
+        self.snapshot = snapshot
+        if (await self.has([MANIFEST]))[0]:
+            await self._read_manifest()
         *files, jinja = await self.files([*_CONFIGS, "chat_template.jinja"])
         found = [await self._json(name, file) for name, file in zip(_CONFIGS, files, strict=True)]
-        self.manifest, self.config, image, self.processor, video, tokenizer, special, self.generation, legacy = found
+        self.config, image, self.processor, video, tokenizer, special, self.generation, legacy = found
         if not (self.config or image or self.processor):
             await self.require(["config.json"])
-        if self.manifest.get("format", 1) not in FORMATS:
-            raise self.error("model_format", f"it was exported in format {self.manifest['format']}: upgrade Inlaid")
 
         self.image: dict[str, Any] = self.processor.get("image_processor") or image
         self.video: dict[str, Any] = self.processor.get("video_processor") or video
@@ -86,35 +83,32 @@ class Folder:
         return (self.tokenizer | self.image | self.processor).get("processor_class")
 
     def error(self, code: str, problem: str) -> InlaidError:
-        return InlaidError(code, f"cannot load {self.name}: {problem}")
+        return self.snapshot.error(code, problem)
 
     async def has(self, names: Sequence[str]) -> list[bool]:
+        return [size is not None for size in await self.sizes(names)]
+
+    async def sizes(self, names: Sequence[str]) -> list[int | None]:
+        """Each file's bytes, without a download: None where the folder has none, and 0 where its server won't say."""
         if self.manifest:
-            return [name in self.manifest["files"] for name in names]
-        try:
-            return await self.host.has_files(self.ref, names)
-        except HostFailure as failure:
-            raise self.explain(failure) from None
+            return [self.manifest["files"].get(name, {}).get("size") for name in names]
+        return await self.snapshot.sizes(names)
 
     async def files(self, names: Sequence[str]) -> list[File | None]:
         """Each file, or None where the folder has none."""
-        files = await self._get(names)
-        for index, (name, file) in enumerate(zip(names, files, strict=True)):
-            if file and (problem := await self._problem(name, file)):
-                if problem.code != "model_file_html" or not await self._answers_with_pages():
-                    raise problem
-                files[index] = None
-        return files
+        files = await self.snapshot.get(names)
+        for name, file in zip(names, files, strict=True):
+            if file:
+                await self._check(name, file)
+            elif name in self.snapshot.listed:
+                raise self.snapshot.missing(name, f", which its {MANIFEST} lists")
+        return list(files)
 
     async def require(self, names: Sequence[str]) -> list[File]:
-        files = []
-        for name, file in zip(names, await self._get(names), strict=True):
-            if not file:
-                raise self.error("model_file_missing", f"it has no {name}")
-            if problem := await self._problem(name, file):
-                raise problem
-            files.append(file)
-        return files
+        files = await self.files(names)
+        if None in files:
+            raise self.snapshot.missing(names[files.index(None)])
+        return list(filter(None, files))
 
     async def text(self, name: str, file: File) -> str:
         try:
@@ -127,18 +121,17 @@ class Folder:
         return await self._json(name, (await self.files([name]))[0])
 
     async def damaged(self, name: str, detail: str) -> InlaidError:
-        await self.host.forget(self.ref, name)
+        await self.snapshot.forget(name)
         return self.error("model_file_damaged", f"{name} is damaged: {detail}")
 
-    def explain(self, failure: HostFailure) -> InlaidError:
-        code, problem = _FAILURES.get(failure.kind, ("download_failed", "its files could not be read"))
-        return self.error(code, problem + (f" ({failure.detail})" if failure.detail else ""))
-
-    async def _get(self, names: Sequence[str]) -> list[File | None]:
-        try:
-            return await self.host.model_files(self.ref, names)
-        except HostFailure as failure:
-            raise self.explain(failure) from None
+    async def _read_manifest(self) -> None:
+        manifest = await self._json(MANIFEST, (await self.require([MANIFEST]))[0])
+        if manifest.get("format", 1) not in FORMATS:
+            raise self.error("model_format", f"it was exported in format {manifest['format']}: upgrade Inlaid")
+        listed = manifest.get("files")
+        if not isinstance(listed, dict) or not all(isinstance(entry, dict) for entry in listed.values()):
+            raise await self.damaged(MANIFEST, "it does not list the folder's files")
+        self.manifest, self.snapshot.listed = manifest, listed
 
     async def _json(self, name: str, file: File | None) -> dict[str, Any]:
         try:
@@ -149,25 +142,22 @@ class Folder:
             raise await self.damaged(name, "it does not hold a JSON object")
         return value
 
-    async def _problem(self, name: str, file: File) -> InlaidError | None:
-        """What is wrong with a file that stands in for the real one. Such a file is never left in a cache."""
-        head = (await self.host.read_file(file["ref"], 128)).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    async def _check(self, name: str, file: ModelFile) -> None:
+        """Refuse a file that stands in for the real one. Such a file is never left in a cache."""
+        head = await self.host.read_file(file["ref"], 128)
         # Only weights are held to the manifest, because people edit the settings of an exported folder.
-        expected = self.manifest.get("files", {}).get(name, {}).get("size") if name.startswith("onnx/") else None
+        expected = self.snapshot.listed.get(name, {}) if name.startswith(WEIGHTS) else {}
         if head.startswith(LFS_POINTER):
-            problem = self.error("model_file_lfs", f"{name} is a Git LFS pointer, not the file: run `git lfs pull`")
-        elif head.startswith((b"<!doctype html", b"<html")):
-            problem = self.error("model_file_html", f"{name} is an HTML page, not the file: check the address")
-        elif expected not in (None, file["size"]):
-            problem = self.error("model_file_damaged", f"{name} has {file['size']:,} bytes in place of {expected:,}")
+            code, problem = "model_file_lfs", "is a Git LFS pointer, not the file: run `git lfs pull`"
+        elif is_page(head):
+            code, problem = "model_file_html", "is an HTML page, not the file: check the address"
+        elif expected.get("size") not in (None, file["size"]):
+            code, problem = "model_file_damaged", f"has {file['size']:,} bytes in place of {expected['size']:,}"
+        elif "sha256" in expected and not await self._digests.matches(file, expected["sha256"]):
+            code, problem = "model_file_damaged", f"is damaged: its SHA-256 is not the one in {MANIFEST}"
         else:
-            return None
-        await self.host.forget(self.ref, name)
-        return problem
-
-    async def _answers_with_pages(self) -> bool:
-        """Whether the server answers for any missing file with its index page, as single-page hosts do."""
-        if self._pages_mean_missing is None:
-            self._pages_mean_missing = bool((await self._get(["no-such-file.json"]))[0])
-            await self.host.forget(self.ref, "no-such-file.json")
-        return self._pages_mean_missing
+            return
+        # A copy that matched an earlier manifest stays. It is part of that version, and the server is between two.
+        if not await self._digests.is_sound(file):
+            await self.snapshot.forget(name)
+        raise self.error(code, f"{name} {problem}")

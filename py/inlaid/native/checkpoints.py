@@ -1,15 +1,16 @@
-"""Checkpoints that have safetensors and no ONNX graphs: fetched, exported once, and kept."""
+"""Checkpoints, which have weights but no ONNX graphs: fetched, exported once, and kept."""
 
 import json
 from collections.abc import Sequence
-from hashlib import sha256
 from pathlib import Path
 
 from inlaid.core.family.family import Family
 from inlaid.core.folder import MANIFEST, Folder
-from inlaid.core.generation import loading
+from inlaid.core.generation import loading, weights
 from inlaid.core.options import Running
-from inlaid.native.folders import Directory, Repository
+from inlaid.errors import InlaidError
+from inlaid.native.exports import WEIGHT_FILES, Exports
+from inlaid.native.folders import Directory
 from inlaid.native.loading import open_folder
 from inlaid.native.sync import run_sync
 
@@ -43,9 +44,7 @@ class Checkpoint:
     def other(self, name: str) -> "Checkpoint":
         """A checkpoint that this one names, such as its vision tower's."""
         store = self._folder.ref
-        if isinstance(store, Repository):
-            return open_checkpoint(name, None, store.token, store.offline)
-        return open_checkpoint(name)
+        return Checkpoint(open_folder(name, None, store.token, store.offline, store.network))
 
 
 def open_checkpoint(
@@ -67,36 +66,43 @@ async def fetch_checkpoint(folder: Folder) -> Path:
 
 async def runnable(folder: Folder, running: Running, family: Family) -> Folder:
     """`folder` if it is to be run as it is, or else its export."""
-    path = await exported(folder, running, list(family.published))
-    return open_folder(path) if path else folder
-
-
-async def exported(folder: Folder, running: Running, graph_names: Sequence[str]) -> Path | None:
-    """The export of `folder` that suits the device, or None if `folder` is to be run as it is."""
-    published = [loading.graph_path(graph_names[-1], dtype) for dtype in loading.SUFFIXES]
     if folder.manifest:
-        return None
+        return folder
     devices, _ = await loading.usable_devices(folder.host, running.device)
-    asked = set(map(running.dtype_of, graph_names))
-    best = {loading.preferences(device, own_export=True)[0] for device in devices} if "auto" in asked else set()
-    dtypes = sorted(asked - {"auto"} | best)
-    out = _home() / sha256(repr((1, folder.ref.version(), dtypes)).encode()).hexdigest()[:24]
-    if (out / MANIFEST).is_file():
-        return out
+    asked = set(map(running.dtype_of, family.published))
+    best = {weights.preferences(device)[0] for device in devices} if "auto" in asked else set()
+    exports = Exports(folder, sorted(asked - {"auto"} | best))
+    if not (exports.current / MANIFEST).is_file():
+        # An earlier exporter's graphs still give right answers, so they are not worth a download, or a failure.
+        earlier = exports.earlier()
+        if earlier and not _has_fetched_weights(folder):
+            return open_folder(earlier)
+        try:
+            if not await _export(folder, exports, family):
+                return open_folder(earlier) if earlier else folder
+        except InlaidError:
+            if not earlier:
+                raise
+            return open_folder(earlier)
+        exports.remove_superseded()
+    return open_folder(exports.current)
 
+
+async def _export(folder: Folder, exports: Exports, family: Family) -> bool:
+    """Whether the folder is one to export, which has then been done."""
     from inlaid.export import can_export, export  # `onnx` is slow to import
     from inlaid.export.precision import PRECISIONS
 
-    has_weights = any(await folder.has([_SINGLE, _SHARDS]))
-    if not (has_weights and set(dtypes) <= set(PRECISIONS)):
-        return None
+    if not (set(exports.dtypes) <= set(PRECISIONS) and any(await folder.has([_SINGLE, _SHARDS]))):
+        return False
     # Ready-made graphs in a folder on disk were put there to be used. A repository's own are untried, unlike ours.
+    published = [weights.graph_path(name, dtype) for name in list(family.published)[-1:] for dtype in weights.SUFFIXES]
     if (isinstance(folder.ref, Directory) or not can_export(folder.config)) and any(await folder.has(published)):
-        return None
-    return export(await fetch_checkpoint(folder), out, dtypes=dtypes)
+        return False
+    export(await fetch_checkpoint(folder), exports.current, dtypes=exports.dtypes)
+    return True
 
 
-def _home() -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_ASSETS_CACHE) / "inlaid" / "exports"
+def _has_fetched_weights(folder: Folder) -> bool:
+    path = Checkpoint(folder).path
+    return any(file.is_file() for pattern in WEIGHT_FILES for file in path.glob(pattern))

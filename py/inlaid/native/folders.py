@@ -1,146 +1,207 @@
-"""Where a model's files are: a folder on disk, or a repository on the hub behind its usual cache."""
+"""Where a model's files are: a folder on disk, or a repository on the hub behind huggingface_hub's cache."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
+from filelock import FileLock
+
+from inlaid.core.host.files import Answer, Entry, ModelFile, Store, Version
 from inlaid.core.host.values import HostFailure
-from inlaid.native import workers
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_REQUESTS = 8  # at once
 
 
-class Store(Protocol):
-    def has(self, names: Sequence[str]) -> list[bool]: ...
-    def get(self, names: Sequence[str]) -> list[Path | None]: ...
-    def forget(self, name: str) -> None: ...
-    def version(self) -> str:
-        """Changes whenever the files do."""
+def home() -> Path:
+    """Where notes and exports are kept. The hub's own cache holds only what huggingface_hub would put there."""
+    from huggingface_hub import constants
 
-    def address(self) -> dict[str, Any]:
-        """The arguments with which `from_pretrained` finds the same files in another process. They hold no secret."""
-
-
-def open_store(model: str | Path, revision: str | None, token: str | None, offline: bool) -> Store:
-    path = Path(model).expanduser()
-    if path.is_dir():
-        return Directory(path.absolute())
-    if isinstance(model, str) and _REPOSITORY.fullmatch(model):
-        return Repository(model, revision, token, offline)
-    raise HostFailure("missing")
+    return Path(constants.HF_ASSETS_CACHE) / "inlaid"
 
 
 class Directory:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, token: str | None, offline: bool, network: Any) -> None:
         self.path = path
+        self.token, self.offline, self.network = token, offline, network  # for a repository that its config names
 
-    def has(self, names: Sequence[str]) -> list[bool]:
-        return [(self.path / name).is_file() for name in names]
-
-    def get(self, names: Sequence[str]) -> list[Path | None]:
-        return [self.path / name if there else None for name, there in zip(names, self.has(names), strict=True)]
-
-    def forget(self, name: str) -> None:
-        """These are the user's own files."""
-
-    def version(self) -> str:
-        files = sorted(path for path in self.path.iterdir() if path.is_file())
-        return repr([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-
-    def address(self) -> dict[str, Any]:
-        return {"name": self.path}
+    def describe(self) -> Store:
+        if not self.path.is_dir():
+            raise HostFailure("missing")
+        return Store(kind="disk", id=str(self.path), revision="", offline=True, network=self.network, shared=False)
 
 
 class Repository:
-    """All files come from one commit. When the hub cannot be reached, the cache stands for the repository."""
+    """A key is "COMMIT/name", which is the file's place among the cache's snapshots."""
 
-    def __init__(self, name: str, revision: str | None, token: str | None, offline: bool) -> None:
+    def __init__(self, name: str, revision: str | None, token: str | None, offline: bool, network: Any) -> None:
         from huggingface_hub import constants
 
-        self.name, self.revision, self.token = name, revision or "main", token
+        self.name, self.revision, self.token, self.network = name, revision or "main", token, network
         self.offline = offline or constants.HF_HUB_OFFLINE
+        self._cache = Path(constants.HF_HUB_CACHE).expanduser().resolve() / f"models--{name.replace('/', '--')}"
+        self.path = self._cache / "snapshots"
+
+    def describe(self) -> Store:
+        from huggingface_hub import constants, errors, utils
+
         try:
-            if not self.offline:
-                self._pin()
-        except HostFailure as failure:
-            if failure.kind != "offline":
-                raise
-            self.offline = True
-        if self.offline and not any(self.has(["config.json", "tokenizer_config.json"])):
-            raise HostFailure("offline")
+            utils.validate_repo_id(self.name)
+        except errors.HFValidationError:
+            raise HostFailure("missing") from None
+        network = self.network or {}
+        if isinstance(network, Mapping):
+            network = {"timeout": constants.HF_HUB_ETAG_TIMEOUT, **network}
+        return Store(
+            kind="hub", id=self.name, revision=self.revision, offline=self.offline, network=network, shared=True
+        )
 
-    def _pin(self) -> None:
-        # Fetched under the revision's own name, which records in the cache the commit that it points to.
-        if self._ask("config.json") and (config := self._download("config.json")):
-            self.revision = config.parent.name
-
-    def has(self, names: Sequence[str]) -> list[bool]:
-        known = [self._cached(name) for name in names]
-        return [self._ask(name) if k is None else isinstance(k, Path) for name, k in zip(names, known, strict=True)]
-
-    def get(self, names: Sequence[str]) -> list[Path | None]:
-        def one(name: str) -> Path | None:
-            known = self._cached(name)
-            return self._download(name) if known is None else known if isinstance(known, Path) else None
-
-        return list(workers.pool("downloads").map(one, names))
-
-    def forget(self, name: str) -> None:
-        if isinstance(link := self._cached(name), Path):
-            link.resolve().unlink()
-            link.unlink(missing_ok=True)
-
-    def version(self) -> str:
-        return f"{self.name}@{next((path.parent.name for path in self.get(['config.json']) if path), self.revision)}"
-
-    def address(self) -> dict[str, Any]:
-        # Without its token the hub would refuse, but the download cache has the files.
-        return {"name": self.name, "revision": self.revision, "offline": self.offline or bool(self.token)}
-
-    def _cached(self, name: str) -> Path | bool | None:
-        """The file, False if it is known not to exist, or None if the hub must be asked."""
-        from huggingface_hub import try_to_load_from_cache
-
-        found = try_to_load_from_cache(self.name, name, revision=self.revision)
-        if isinstance(found, str):
-            return Path(found)
-        return None if found is None and not self.offline else False
-
-    def _ask(self, name: str) -> bool:
+    def ask(self, commit: str | None, names: Sequence[str], seconds: float) -> list[Answer]:
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-        with _hub():
-            get_hf_file_metadata(hf_hub_url(self.name, name, revision=self.revision), token=self.token)
-            return True
-        return False
+        def ask(name: str) -> Answer:
+            url = hf_hub_url(self.name, name, revision=commit or self.revision)
+            found = get_hf_file_metadata(url, token=self.token, timeout=seconds)
+            return {
+                "status": 200,
+                "commit": _commit(found.commit_hash),
+                "tag": found.etag or "",
+                "size": found.size or 0,
+            }
 
-    def _download(self, name: str) -> Path | None:
+        answers = _side_by_side(ask, names)
+        for name, answer in zip(names, answers, strict=True):
+            if answer.get("error") == "EntryNotFound" and (where := answer.get("commit")):
+                _write(self._cache / ".no_exist" / where / name, "")  # as huggingface_hub's own downloads do
+        return answers
+
+    def download(self, commit: str | None, names: Sequence[str]) -> list[Answer]:
         from huggingface_hub import hf_hub_download
 
-        with _hub():
-            return Path(hf_hub_download(self.name, name, revision=self.revision, token=self.token))
-        return None
+        def download(name: str) -> Answer:
+            # By its commit, so that the cache's record of the branch moves only once the version is whole.
+            path = Path(hf_hub_download(self.name, name, revision=commit, token=self.token))
+            return {"status": 200, "commit": path.parents[name.count("/")].name, "file": _describe(path)}
+
+        answers = _side_by_side(download, names)
+        for answer in answers:  # huggingface_hub retries and resumes after these by itself
+            answer["retried"] = answer.get("status") in (None, 408, 429)
+        return answers
+
+    def drop(self, key: str) -> None:
+        with suppress(OSError):
+            (link := self.path / key).resolve().unlink()
+            link.unlink(missing_ok=True)
+
+    def inherited(self) -> Version | None:
+        from huggingface_hub import errors, get_cached_repo_tree
+
+        ref = self._cache / "refs" / self.revision
+        if not (commit := _commit(ref.read_text() if ref.is_file() else self.revision)):
+            return None
+        files: dict[str, Entry | None] = dict.fromkeys(_names(self._cache / ".no_exist" / commit))
+        complete = False
+        with suppress(errors.CachedRepoTreeNotFoundError):  # `snapshot_download` keeps the list of a commit's files
+            files |= {f.path: Entry(tag="", size=f.size) for f in get_cached_repo_tree(self.name, revision=commit)}
+            complete = True
+        for name in _names(self.path / commit):
+            files[name] = Entry(tag="", size=(self.path / commit / name).stat().st_size, key=f"{commit}/{name}")
+        return Version(revision=self.revision, commit=commit, files=files, inherited=True, complete=complete)
+
+    def mark_current(self, commit: str) -> None:
+        if commit != self.revision:
+            _write(self._cache / "refs" / self.revision, commit)
 
 
-@contextmanager
-def _hub() -> Iterator[None]:
-    """Swallows "no such file", and sorts the hub's other failures into kinds."""
+Source: TypeAlias = Directory | Repository
+
+
+def open_store(model: str | Path, revision: str | None, token: str | None, offline: bool, network: Any) -> Source:
+    path = Path(model).expanduser()
+    if isinstance(model, str) and _REPOSITORY.fullmatch(model) and not path.is_dir():
+        return Repository(model, revision, token, offline, network)
+    return Directory(path.absolute(), token, offline, network)
+
+
+def kept_file(source: Source, key: str) -> ModelFile | None:
+    return _describe(path) if (path := source.path / key).is_file() else None
+
+
+def read_note(name: str) -> str | None:
+    with suppress(OSError):
+        return (home() / "notes" / f"{name}.json").read_text(encoding="utf-8", errors="replace")
+    return None
+
+
+def swap_note(name: str, old: str | None, new: str) -> bool:
+    folder = home() / "notes"
+    with suppress(OSError), FileLock(folder / "lock", timeout=10):
+        if read_note(name) != old:
+            return False
+        _write(folder / f"{name}.json", new)
+    return True
+
+
+def _describe(path: Path) -> ModelFile:
+    status = path.stat()
+    stamp = f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ino}"
+    return ModelFile(ref=path, size=status.st_size, stamp=stamp)
+
+
+def _commit(text: str | None) -> str | None:
+    """It becomes a folder's name, so a server may not say just anything."""
+    return text if text and _COMMIT.fullmatch(text) else None
+
+
+def _names(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def _write(path: Path, text: str) -> None:
+    """All at once, or not at all where the cache cannot be written."""
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _side_by_side(request: Callable[[str], Answer], names: Sequence[str]) -> list[Answer]:
+    def answer(name: str) -> Answer:
+        try:
+            return request(name)
+        except Exception as error:  # the HTTP client's among them, whose package depends on huggingface_hub's version
+            return _answer_for(error)
+
+    if len(names) == 1:  # on this thread, where an interrupt reaches it
+        return [answer(names[0])]
+    with ThreadPoolExecutor(_REQUESTS, "inlaid-downloads") as pool:
+        return list(pool.map(answer, names))
+
+
+def _answer_for(error: BaseException) -> Answer:
     from huggingface_hub import errors
 
-    try:
-        yield
-    except errors.HFValidationError as error:
-        raise HostFailure("missing") from error
-    except Exception as error:  # the HTTP client's among them, whose package depends on huggingface_hub's version
-        # Mirrors answer without the hub's error codes. huggingface_hub then reports only that its cache has no copy.
-        reply = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
-        if not isinstance(reply, errors.HfHubHTTPError):
-            unreached = reply is not error or "Connect" in type(error).__name__
-            raise HostFailure("offline" if unreached else "broken", type(reply or error).__name__) from error
-        status = reply.response.status_code
-        if status == 404 and not isinstance(reply, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
-            return
-        kind = "denied" if status in (401, 403) else "missing" if status == 404 else "offline"
-        raise HostFailure(kind, f"HTTP {status}") from error
+    # After a request has failed, huggingface_hub looks in its cache, and then reports that it found nothing there.
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, errors.HfHubHTTPError):
+        headers = error.response.headers
+        return {
+            "status": error.response.status_code,
+            "error": headers.get("x-error-code"),
+            "commit": _commit(headers.get("x-repo-commit")),
+            "retry_after": headers.get("retry-after"),
+        }
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
+        return {"failure": "disk", "detail": str(error)}
+    kind = type(error).__name__
+    return {"failure": "timeout"} if "Timeout" in kind else {"failure": "broken", "detail": f"{kind}, {error}"}

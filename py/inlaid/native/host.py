@@ -1,18 +1,19 @@
 """The core's `Host`, for CPython."""
 
+import time
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from inlaid.core.host.files import File
+from inlaid.core.host.files import Answer, File, ModelFile, Store, Version
 from inlaid.core.host.pictures import Container, Decoded
 from inlaid.core.host.tokenizers import Tiktoken, Vocabulary
 from inlaid.core.host.values import Array, Tensor
-from inlaid.native import sources
-from inlaid.native.folders import Store
+from inlaid.native import folders, sources
+from inlaid.native.folders import Repository, Source
 from inlaid.native.graphs import Graphs
 from inlaid.native.sources import Encoded, Pillow
 from inlaid.native.tasks import Tasks
@@ -35,14 +36,47 @@ class NativeHost(Graphs, Tasks, Videos):
     async def read_bytes(self, file: Encoded, start: int, count: int) -> bytes:
         return file.data[start : start + count]
 
-    async def has_files(self, folder: Store, names: Sequence[str]) -> list[bool]:
-        return folder.has(names)
+    async def describe_store(self, store: Source) -> Store:
+        return store.describe()
 
-    async def model_files(self, folder: Store, names: Sequence[str]) -> list[File | None]:
-        return [File(ref=path, size=path.stat().st_size) if path else None for path in folder.get(names)]
+    async def ask_files(
+        self, store: Repository, commit: str | None, names: Sequence[str], seconds: float
+    ) -> list[Answer]:
+        return store.ask(commit, names, seconds)
 
-    async def forget(self, folder: Store, name: str) -> None:
-        folder.forget(name)
+    async def download_files(
+        self, store: Repository, commit: str | None, files: Sequence[tuple[str, str, str]], seconds: float
+    ) -> list[Answer]:
+        return store.download(commit, [name for name, _, _ in files])
+
+    async def abandon_downloads(self, store: Repository) -> None:
+        """huggingface_hub clears up after itself."""
+
+    async def kept_files(self, store: Source, keys: Sequence[str]) -> list[ModelFile | None]:
+        return [folders.kept_file(store, key) for key in keys]
+
+    async def drop_files(self, store: Repository, keys: Sequence[str]) -> None:
+        for key in keys:
+            store.drop(key)
+
+    async def inherited_version(self, store: Repository) -> Version | None:
+        return store.inherited()
+
+    async def mark_current(self, store: Repository, commit: str) -> None:
+        store.mark_current(commit)
+
+    async def read_note(self, name: str) -> str | None:
+        return folders.read_note(name)
+
+    async def swap_note(self, name: str, old: str | None, new: str) -> bool:
+        return folders.swap_note(name, old, new)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def digest_file(self, file: Path) -> str:
+        with file.open("rb") as opened:
+            return file_digest(opened, "sha256").hexdigest()
 
     async def read_file(self, file: Path, count: int) -> bytes:
         with file.open("rb") as opened:

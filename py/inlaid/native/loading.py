@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from inlaid.core.folder import Folder
-from inlaid.core.host.values import HostFailure
-from inlaid.native.folders import open_store
+from inlaid.native.folders import Directory, open_store
 from inlaid.native.host import NativeHost
 from inlaid.native.sync import run_sync
 
@@ -22,11 +21,7 @@ def load(
     network: Any = None,
 ) -> _T:
     """What `use` makes of one whole version of the model. It runs again if the first that it got was not whole."""
-    try:
-        store = open_store(name, revision, token, offline)
-    except HostFailure as failure:
-        raise Folder(NativeHost(), None, str(name)).explain(failure) from failure
-    return run_sync(Folder.open(NativeHost(), store, str(name), use))
+    return run_sync(Folder.open(NativeHost(), open_store(name, revision, token, offline, network), str(name), use))
 
 
 def open_folder(
@@ -42,5 +37,8 @@ def open_folder(
 
 def address(folder: Folder) -> dict[str, Any]:
     """The arguments with which `from_pretrained` finds the same files in another process. They hold no secret."""
-    arguments: dict[str, Any] = folder.ref.address()
-    return arguments
+    source = folder.ref
+    if isinstance(source, Directory):
+        return {"name": source.path}
+    # Without its token the hub would refuse, but the download cache has the files.
+    return {"name": source.name, "revision": folder.snapshot.commit, "offline": source.offline or bool(source.token)}

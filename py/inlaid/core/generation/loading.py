@@ -1,39 +1,22 @@
-"""Chooses a device and the weight files that suit it, and loads them."""
+"""Chooses a device, and loads graphs on it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.folder import Folder
+from inlaid.core.generation.weights import GPUS as GPUS
+from inlaid.core.generation.weights import choose_weights as choose_weights
+from inlaid.core.generation.weights import graph_files
+from inlaid.core.generation.weights import graph_path as graph_path
 from inlaid.core.host import Host
 from inlaid.core.host.graphs import Device, Graph
 from inlaid.core.host.values import Array, HostFailure, Part
-from inlaid.core.options import Running
-from inlaid.core.validation import refuse_unknown
-from inlaid.errors import InlaidError, InputError
+from inlaid.errors import InlaidError
 
-SUFFIXES = {
-    "fp32": "",
-    "fp16": "_fp16",
-    "int8": "_int8",
-    "uint8": "_uint8",
-    "q8": "_quantized",
-    "q4": "_q4",
-    "q4f16": "_q4f16",
-    "bnb4": "_bnb4",
-}
-GPUS = ("cuda", "webgpu")
 CHECKED_LENGTHS = ((70, 0), (137, 70), (1, 207))  # new and cached tokens: a prompt, a later turn, one step of a reply
-
-
-def preferences(device: Device, own_export: bool) -> list[str]:
-    """Weight types, best first. Others' int8 files scale whole tensors, which gives visibly worse answers."""
-    if device["name"] in GPUS:
-        return ["fp16", "fp32", "q4f16", "q4"] if device["half"] else ["fp32", "q4"]
-    order = ["fp32", "int8", "q8", "uint8", "q4", "fp16"]
-    return ["int8", *order] if own_export else order
 
 
 async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[str]]:
@@ -79,49 +62,22 @@ def _noise(*shape: int) -> Array:
     return np.sin(np.arange(math.prod(shape), dtype=np.float64) ** 2).astype(np.float32).reshape(shape)
 
 
-async def choose_weights(
-    folder: Folder, names: Sequence[str], running: Running, device: Device, usual: Mapping[str, str] = {}
-) -> dict[str, str]:
-    """Each graph's weight type."""
-    chosen = {}
-    for name in names:
-        asked = running.dtype_of(name)
-        refuse_unknown([asked], ["auto", *SUFFIXES], "dtype", "invalid_option")
-        for candidate in preferences(device, bool(folder.manifest)) if asked == "auto" else [asked]:
-            if (await folder.has([graph_path(name, candidate)]))[0]:
-                chosen[name] = candidate
-                break
-        else:
-            found = await folder.has([graph_path(name, other) for other in SUFFIXES])
-            if not (there := ", ".join(other for other, has in zip(SUFFIXES, found, strict=True) if has)):
-                advice = f"run `inlaid export {folder.name} FOLDER`, and load that folder"
-                raise folder.error("model_file_missing", f"it has no onnx/{name}.onnx: {advice}")
-            if asked == "auto":
-                raise InlaidError("device_unavailable", f"none of the model's weights ({there}) suit {device['name']}")
-            raise InputError("invalid_option", f"{folder.name} has no {asked} weights for {name}; it has {there}")
-    return chosen
-
-
 async def load_graphs(folder: Folder, dtypes: Mapping[str, str], device: Device) -> dict[str, Graph]:
-    paths = {}
-    for name, dtype in dtypes.items():
-        path = graph_path(name, dtype)
-        own = paths[name] = [path]
-        while (await folder.has([data := path + "_data" + (f"_{len(own) - 1}" if len(own) > 1 else "")]))[0]:
-            own.append(data)
-    every = [path for own in paths.values() for path in own]
-    files = dict(zip(every, await folder.require(every), strict=True))
+    paths = {name: list(await graph_files(folder, name, dtype)) for name, dtype in dtypes.items()}
+    # Tied embeddings are one file under two names. WebAssembly is handed its bytes, so there it is fetched only once.
+    listed = folder.manifest.get("files", {}) if device["name"] in ("wasm", "webgpu") else {}
+    first: dict[str, str] = {}
+    sources = {p: first.setdefault(listed.get(p, {}).get("sha256", p), p) for own in paths.values() for p in own}
+    files = dict(zip(first.values(), await folder.require(list(first.values())), strict=True))
+    refs = {path: files[source]["ref"] for path, source in sources.items()}
+    files.clear()  # so that each file is let go once its graph has loaded
     graphs = {}
     for name, (path, *extra) in paths.items():
-        external = {other.removeprefix("onnx/"): files.pop(other)["ref"] for other in extra}
+        external = {other.removeprefix("onnx/"): refs.pop(other) for other in extra}
         try:
-            graphs[name] = await folder.host.load_graph(files.pop(path)["ref"], external, device["name"])
+            graphs[name] = await folder.host.load_graph(refs.pop(path), external, device["name"])
         except HostFailure as failure:
             if failure.kind != "runtime":
                 raise
             raise folder.error("runtime", f"ONNX Runtime could not open {path}: {failure.detail}") from None
     return graphs
-
-
-def graph_path(name: str, dtype: str) -> str:
-    return f"onnx/{name}{SUFFIXES[dtype]}.onnx"
