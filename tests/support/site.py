@@ -97,7 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_OPTIONS = do_CONNECT = do_GET  # as a proxy, it notes requests and sends none on
 
     def do_POST(self):
-        self.answer(body=self.site.blob(self.rfile.read(int(self.headers["Content-Length"]))).encode())
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        return self.answer(body=self.site.blob(body).encode()) if self.path == "/blobs" else self.do_GET()
 
     def log_message(self, *_):
         pass
