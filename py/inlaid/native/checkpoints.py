@@ -1,6 +1,5 @@
 """Checkpoints, which have weights but no ONNX graphs: fetched, exported once, and kept."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,9 +12,6 @@ from inlaid.native.exports import WEIGHT_FILES, Exports
 from inlaid.native.folders import Directory
 from inlaid.native.loading import open_folder
 from inlaid.native.sync import run_sync
-
-_SHARDS = "model.safetensors.index.json"
-_SINGLE = "model.safetensors"
 
 
 class Checkpoint:
@@ -53,17 +49,6 @@ def open_checkpoint(
     return Checkpoint(open_folder(name, revision, token, offline))
 
 
-async def fetch_checkpoint(folder: Folder) -> Path:
-    """A folder on disk with everything that the exporter reads. Loading `folder` has fetched its settings."""
-    if (await folder.has([_SHARDS]))[0]:
-        index = await folder.text(_SHARDS, (await folder.require([_SHARDS]))[0])
-        names = sorted(set(json.loads(index)["weight_map"].values()))
-    else:
-        names = [_SINGLE]
-    config, *_ = await folder.require(["config.json", "tokenizer.json", *names])
-    return Path(config["ref"]).parent
-
-
 async def runnable(folder: Folder, running: Running, family: Family) -> Folder:
     """`folder` if it is to be run as it is, or else its export."""
     if folder.manifest:
@@ -90,16 +75,16 @@ async def runnable(folder: Folder, running: Running, family: Family) -> Folder:
 
 async def _export(folder: Folder, exports: Exports, family: Family) -> bool:
     """Whether the folder is one to export, which has then been done."""
-    from inlaid.export import can_export, export  # `onnx` is slow to import
+    from inlaid.export import can_export, export, has_weights  # `onnx` is slow to import
     from inlaid.export.precision import PRECISIONS
 
-    if not (set(exports.dtypes) <= set(PRECISIONS) and any(await folder.has([_SINGLE, _SHARDS]))):
+    if not (set(exports.dtypes) <= set(PRECISIONS) and has_weights(Checkpoint(folder))):
         return False
     # Ready-made graphs in a folder on disk were put there to be used. A repository's own are untried, unlike ours.
-    published = [weights.graph_path(name, dtype) for name in list(family.published)[-1:] for dtype in weights.SUFFIXES]
+    published = [weights.graph_path(name, dtype) for name in family.published for dtype in weights.SUFFIXES]
     if (isinstance(folder.ref, Directory) or not can_export(folder.config)) and any(await folder.has(published)):
         return False
-    export(await fetch_checkpoint(folder), exports.current, dtypes=exports.dtypes)
+    export(Checkpoint(folder), exports.current, dtypes=exports.dtypes)
     return True
 
 

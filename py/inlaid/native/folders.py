@@ -48,10 +48,10 @@ class Repository:
         self.path = self._cache / "snapshots"
 
     def describe(self) -> Store:
-        from huggingface_hub import constants, errors, utils
+        from huggingface_hub import constants, errors, hf_hub_url
 
         try:
-            utils.validate_repo_id(self.name)
+            hf_hub_url(self.name, "config.json")
         except errors.HFValidationError:
             raise HostFailure("missing") from None
         network = self.network or {}

@@ -23,9 +23,7 @@ class Network(Settings):
 
     timeout: Positive = 10.0  # seconds of silence
     retries: Whole = 4
-    backoff: Annotated[float, 0, _LONGEST_WAIT] = (
-        0.5  # seconds before the first retry. Each later wait is twice as long
-    )
+    backoff: Annotated[float, 0, _LONGEST_WAIT] = 0.5  # seconds before the first retry, and twice as many each time
 
 
 def _is_transient(answer: Answer) -> bool:

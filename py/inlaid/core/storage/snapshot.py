@@ -62,7 +62,7 @@ class Snapshot:
         """Raise `Changed` unless all that has been read belongs to one version."""
 
     async def settle(self) -> None:
-        """End the load. A file that is wanted later, such as a graph that loads on first use, is of the same version."""
+        """End the load. A file that is wanted later, such as a graph on its first use, is of the same version."""
         await self.confirm()
         self.settled = True
 
