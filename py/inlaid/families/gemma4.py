@@ -6,11 +6,13 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from inlaid.core.family.markup import CallSyntax, Notation, Reasoning
 from inlaid.core.host.values import Array
 from inlaid.families import Batch, EncoderRun, Family, Media, Output, Plan, Side, register
 from inlaid.families.steps import by_patch, enclosed_pictures, sequences, token_types
 
 START, SOFT, END = "<|image>", "<|image|>", "<image|>"
+VALUES = Notation(comma=",", key=("", ":"), quote='<|"|>')
 
 Budget = Literal[70, 140, 280, 560, 1120]  # those that the model was trained with
 
@@ -22,6 +24,14 @@ class Gemma4(Family):
     tags = {"image": SOFT}
     markers = (START, END)
     usual_padding = "left"
+    reasoning = Reasoning("<|channel>thought\n", "<channel|>")
+    call_syntax = CallSyntax(
+        block=("<|tool_call>", "<tool_call|>"),
+        call=("call:", "{", "}"),
+        between="<tool_call|><|tool_call>",
+        arguments=VALUES,
+        nested=VALUES,
+    )
 
     do_normalize: bool = False
     image_mean = 0.0

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from inlaid.core.family.markup import CallSyntax, Notation, Reasoning
 from inlaid.families import (
     Batch,
     EncoderRun,
@@ -43,6 +44,13 @@ class Lfm2VL(Family):
     tags = {"image": IMAGE}
     markers = (START, END, THUMBNAIL, *(TILE.format(*place) for place in product(range(1, 11), repeat=2)))
     frame = ("", "")
+    reasoning = Reasoning()
+    call_syntax = CallSyntax(  # a list of calls in Python
+        block=("<|tool_call_start|>[", "]<|tool_call_end|>"),
+        call=("", "(", ")"),
+        between=", ",
+        arguments=Notation(key=("", "="), words=("True", "False", "None")),
+    )
     fixed = {**Family.fixed, "do_pad": True}
 
     resample: Filter = 2
