@@ -107,6 +107,7 @@ def random_text(expression, draw):
     while True:
         if len(data) > 300:
             state = state.leaving(state.places)
+        state.automaton.next_token()
         edges = list(state.edges())
         if state.accepts and (not edges or draw.random() < 0.3):
             return data.decode()

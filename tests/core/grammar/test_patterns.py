@@ -37,7 +37,7 @@ def test_random_patterns(search):
     for _ in range(150):
         look = draw.choice(["", "", f"(?={random_pattern(draw, 0)})", f"(?!{random_pattern(draw, 0)}$)"])
         source = draw.choice(["", "^"]) + look + random_pattern(draw) + draw.choice(["", "$"])
-        start, theirs = Automaton().start(pattern(source, search=search)), re.compile(source, re.ASCII)
+        start, theirs = Automaton().start(pattern(source, Automaton(), search=search)), re.compile(source, re.ASCII)
         for text in TEXTS:
             found = theirs.search(text) if search else theirs.fullmatch(text)
             assert start.read(text.encode()).accepts == bool(found), (source, text)
@@ -59,17 +59,17 @@ def test_a_range_of_characters_is_exactly_their_utf_8():
 
 @pytest.mark.parametrize("source", [r"\bword", r"(a)\1", r"\p{L}", "(?<=a)b", "(?i)a", "a^b", "(a$)*", "((?=a)b)+"])
 def test_what_cannot_be_enforced_is_refused(source):
-    assert repr(source) in refusal("unsupported_schema", pattern, source).message
+    assert repr(source) in refusal("unsupported_schema", pattern, source, Automaton()).message
 
 
 @pytest.mark.parametrize("source", ["(", "a)", "[a", "[b-a]", "*", "a**", "a{2,1}", "\\", r"\u{110000}"])
 def test_a_malformed_pattern(source):
-    refusal("invalid_option", pattern, source)
+    refusal("invalid_option", pattern, source, Automaton())
 
 
 @pytest.mark.parametrize("source", ["a" * 5000, "(" * 100 + ")" * 100, "(a?){999999}"], ids=len)
 def test_a_pattern_that_would_take_too_long_is_refused(source):
-    refusal("limit", lambda: Automaton().start(pattern(source)).accepts)
+    refusal("limit", lambda: Automaton().start(pattern(source, Automaton())).accepts)
 
 
 def test_the_walk_over_a_vocabulary_finds_exactly_the_tokens_that_may_follow():
@@ -78,5 +78,5 @@ def test_the_walk_over_a_vocabulary_finds_exactly_the_tokens_that_may_follow():
     for _ in range(40):
         schema, value = random_schema(draw)
         data = compact(value).encode()
-        state = Automaton().start(Compiler(schema).value()).read(data[: draw.randrange(len(data))])
+        state = Automaton().start(Compiler(schema, Automaton()).value()).read(data[: draw.randrange(len(data))])
         assert table.allowed(state).tolist() == [n for n, own in enumerate(tokens) if own and state.read(own)]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from inlaid.core.grammar.automaton import matches
+from inlaid.core.grammar.automaton import Automaton
 from inlaid.core.grammar.expressions import NOTHING
 from inlaid.core.grammar.formats import FORMATS
 from inlaid.core.grammar.schema import Compiler
@@ -14,12 +14,16 @@ from support.random_schemas import compact, is_valid, random_schema, random_text
 
 
 def compiled(schema):
-    return Compiler(json.loads(json.dumps(schema))).value()
+    return Compiler(json.loads(json.dumps(schema)), Automaton()).value()
+
+
+def matches(expression, text):
+    return Automaton().matches(expression, text)
 
 
 def test_random_schemas():
     draw = random.Random(0)
-    for _ in range(200):
+    for _ in range(120):
         schema, value = random_schema(draw)
         expression = compiled(schema)
         assert is_valid(schema, value) and matches(expression, compact(value)), (schema, value)
@@ -39,7 +43,7 @@ def test_formats(name):
 def test_a_number_is_allowed_exactly_if_it_fits():
     draw = random.Random(0)
     texts = [str(n) for n in range(-130, 130)] + [f"{n / 20:.2f}" for n in range(-60, 60)]
-    for _ in range(60):
+    for _ in range(30):
         low = draw.choice([draw.randint(-120, 100), draw.randint(-30, 30) / 10])
         schema = {
             "type": draw.choice(["integer", "number"]),

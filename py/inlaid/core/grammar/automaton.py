@@ -30,7 +30,7 @@ Thread: TypeAlias = "tuple[Expression, Any, Thread] | None"
 Pair: TypeAlias = "tuple[State, State]"  # how far a filter's source and its test have come
 Place: TypeAlias = "tuple[Repeat | Filter, Thread]"  # a string or a list, and what follows it
 
-MOST_WORK = 30_000  # threads in one state, or states in one search
+MOST_WORK = 200_000  # for compiling a grammar, or for one token. A unit is one step of one thread
 KEPT_STATES = 4_000
 
 
@@ -63,6 +63,7 @@ class State:
     def step(self, byte: int) -> "State":
         automaton = self.automaton
         if (state := automaton.steps.get((self, byte))) is None:
+            automaton.spend(1 + len(self._ready.moves) // 32)
             threads = [after for low, high, after in self._ready.moves if low <= byte <= high]
             for node, (source, test), rest in self._ready.filters:
                 if automaton.can_pass(node, pair := (source.step(byte), test.step(byte))):
@@ -122,7 +123,7 @@ class State:
             if (thread := waiting.pop()) in seen:
                 continue
             seen.add(thread)
-            _check_work(len(seen))
+            self.automaton.spend(1)
             if thread is None:
                 continue
             node, at, rest = thread
@@ -158,6 +159,14 @@ class Automaton:
         self.states: dict[frozenset[Thread], State] = {}
         self.steps: dict[tuple[State, int], State] = {}
         self._passable: dict[tuple[bool, Pair], bool] = {}
+        self._work = 0
+
+    def spend(self, work: int) -> None:
+        """Counting work, and not time, refuses the same grammars on every machine."""
+        self._work += work
+        if self._work > MOST_WORK:
+            self._work = 0
+            raise too_complex()
 
     def start(self, expression: Expression) -> State:
         return self.state([] if expression is NOTHING else [(expression, 0, None)])
@@ -168,8 +177,9 @@ class Automaton:
             state = self.states[key] = State(self, key)
         return state
 
-    def tidy(self) -> None:
-        """Counting makes a state for every length, so they are forgotten now and then. Those in use stay valid."""
+    def next_token(self) -> None:
+        """Start counting work afresh. A limit on length makes ever new states, so they are forgotten now and then."""
+        self._work = 0
         if len(self.states) > KEPT_STATES:
             self.states, self.steps, self._passable = {}, {}, {}
 
@@ -188,37 +198,29 @@ class Automaton:
                     known[node.matching, found], found = True, came_from[found]
                 return True
             if verdict is None:
+                self.spend(len(source._cuts) + len(test._cuts))
                 for byte in sorted({*source._cuts, *test._cuts} - {256}):
                     if (after := (source.step(byte), test.step(byte))) not in came_from:
                         came_from[after] = pair
                         queue.append(after)
-                _check_work(len(came_from))
         known.update({(node.matching, pair): False for pair in came_from})
         return False
 
+    def matches(self, expression: Expression, text: str) -> bool:
+        return self.start(expression).read(text.encode()).accepts
 
-def matches(expression: Expression, text: str) -> bool:
-    return Automaton().start(expression).read(text.encode()).accepts
+    def filtered(self, source: Expression, test: Expression, matching: bool = True, span: Span = "") -> Expression:
+        """The texts of `source` that `test` matches, or with `matching` false, those that it does not."""
+        node = Filter(source, test, matching, span)
+        return node if self.can_pass(node, (self.start(source), self.start(test))) else NOTHING
 
-
-def filtered(source: Expression, test: Expression, matching: bool = True, span: Span = "") -> Expression:
-    """The texts of `source` that `test` matches, or with `matching` false, those that it does not."""
-    node, automaton = Filter(source, test, matching, span), Automaton()
-    return node if automaton.can_pass(node, (automaton.start(source), automaton.start(test))) else NOTHING
-
-
-def without(marker: str, source: Expression = ANY_BYTES, span: Span = "") -> Expression:
-    """The texts of `source` that have `marker` nowhere in them."""
-    return filtered(source, chain(ANY_BYTES, marker, ANY_BYTES), False, span)
+    def without(self, marker: str, source: Expression = ANY_BYTES, span: Span = "") -> Expression:
+        """The texts of `source` that have `marker` nowhere in them."""
+        return self.filtered(source, chain(ANY_BYTES, marker, ANY_BYTES), False, span)
 
 
 def too_complex() -> InputError:
     return InputError("limit", "the schema or pattern is too complex to enforce: simplify it", {"limit": "grammar"})
-
-
-def _check_work(amount: int) -> None:
-    if amount > MOST_WORK:
-        raise too_complex()
 
 
 def _passes(node: Filter, pair: Pair) -> bool:

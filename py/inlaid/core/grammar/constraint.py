@@ -77,7 +77,7 @@ class Constraint:
         return int(ids[pick(own if own.max() > -np.inf else logits[ids])])
 
     def accept(self, token: int) -> None:
-        self._grammar.automaton.tidy()
+        self._grammar.automaton.next_token()
         self.state = self.state.read(self._alphabet.table.tokens[token])
         self.written += 1
         if self._deadlines or self.state.places:

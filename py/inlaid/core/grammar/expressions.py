@@ -52,7 +52,7 @@ class Repeat(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Filter(Expression):
-    """The texts of `source` that `test` matches, or that it does not. `automaton.filtered` makes one."""
+    """The texts of `source` that `test` matches, or that it does not. `Automaton.filtered` makes one."""
 
     source: Expression
     test: Expression

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from inlaid.core.grammar.automaton import filtered, too_complex
+from inlaid.core.grammar.automaton import Automaton, too_complex
 from inlaid.core.grammar.expressions import (
     EMPTY,
     EVERY,
@@ -45,12 +45,13 @@ class _Group(NamedTuple):
     looks: str = ""  # "=" or "!" for a lookahead
 
 
-def pattern(source: str, spell: Spell = characters, search: bool = False) -> Expression:
+def pattern(source: str, automaton: Automaton, spell: Spell = characters, search: bool = False) -> Expression:
     """The texts that `source` matches whole, or with `search`, in which it finds a match."""
     if len(source) > LONGEST:
         problem = f"a pattern has {len(source):,} characters, above the limit of {LONGEST:,}"
         raise InputError("limit", problem, {"limit": "pattern", "allowed": LONGEST, "found": len(source)})
-    reader = _Reader(source, spell)
+    automaton.spend(20 * len(source))
+    reader = _Reader(source, automaton, spell)
     whole = reader.group(0)
     if reader.at < len(source):
         raise reader.invalid("an unmatched )")
@@ -59,8 +60,8 @@ def pattern(source: str, spell: Spell = characters, search: bool = False) -> Exp
 
 
 class _Reader:
-    def __init__(self, source: str, spell: Spell) -> None:
-        self.source, self.at, self.spell = source, 0, cache(spell)
+    def __init__(self, source: str, automaton: Automaton, spell: Spell) -> None:
+        self.source, self.at, self.automaton, self.spell = source, 0, automaton, cache(spell)
         self.anything = repeat(spell(EVERY))
 
     def take(self, form: str) -> re.Match[str] | None:
@@ -167,7 +168,7 @@ class _Reader:
                 parts.append(self.build(item, before if first else None, after if last else None))
             elif after:
                 test = self.build(item, EMPTY if first and before is EMPTY else None, self.anything)
-                parts = [filtered(chain(*parts[::-1]), test, item.looks == "=")]
+                parts = [self.automaton.filtered(chain(*parts[::-1]), test, item.looks == "=")]
             else:
                 raise self.unsupported("a lookahead inside a group")
         return chain(EMPTY if inside[0] else before or EMPTY, *parts[::-1])

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from inlaid.core.family.markup import CallSyntax, Reasoning
+from inlaid.core.family.markup import Reasoning
 from inlaid.core.generation.form import Form
-from inlaid.core.grammar.automaton import without
+from inlaid.core.grammar.automaton import Automaton
 from inlaid.core.grammar.expressions import EMPTY, NOTHING, Expression, chain, choice, optional, repeat
 from inlaid.core.grammar.patterns import pattern
 from inlaid.core.grammar.schema import DEEPEST, Compiler
@@ -20,14 +19,15 @@ _NEWLINES = repeat(chain("\n"), 0, 2)
 
 def body(form: Form) -> Expression:
     """What follows any reasoning."""
+    automaton = Automaton()
     if not form.tools:
-        return _content(form)
-    calls = _calls(form.syntax, json.loads(form.enforced_tools), form.parallel)
+        return _content(form, automaton)
+    calls = _calls(form, automaton)
     if form.must_call:
         return calls
     if form.kind:
-        return choice(_content(form), calls)
-    return chain(without(form.syntax.block[0]), optional(calls))
+        return choice(_content(form, automaton), calls)
+    return chain(automaton.without(form.syntax.block[0]), optional(calls))
 
 
 def opening(lead: str, reasoning: Reasoning | None, within: bool) -> Expression:
@@ -40,25 +40,26 @@ def opening(lead: str, reasoning: Reasoning | None, within: bool) -> Expression:
 
 @cache
 def _reasoning(closing: str) -> Expression:
-    return chain(without(closing), closing, _NEWLINES)
+    return chain(Automaton().without(closing), closing, _NEWLINES)
 
 
-def _content(form: Form) -> Expression:
+def _content(form: Form, automaton: Automaton) -> Expression:
     if form.kind == "choices":
         return choice(*json.loads(form.source))
     if form.kind == "regex":
-        return _possible(pattern(json.loads(form.source)), "no text matches the regex")
-    return _possible(Compiler(_schema(form.source)).value(), _no_value("the schema"))
+        return _possible(pattern(json.loads(form.source), automaton), "no text matches the regex")
+    return _possible(Compiler(_schema(form.source), automaton).value(), _no_value("the schema"))
 
 
-def _calls(syntax: CallSyntax, tools: Sequence[tuple[str, str]], parallel: bool) -> Expression:
+def _calls(form: Form, automaton: Automaton) -> Expression:
+    syntax = form.syntax
     before, middle, after = syntax.call
     options = []
-    for name, schema in tools:
-        arguments = Compiler(_schema(schema), syntax.nested).arguments(syntax.arguments)
+    for name, schema in json.loads(form.enforced_tools):
+        arguments = Compiler(_schema(schema), automaton, syntax.nested).arguments(syntax.arguments)
         options.append(chain(name, middle, _possible(arguments, _no_value(f"the parameters of {name}"))))
     call = chain(before, choice(*options), after)
-    more = repeat(chain(syntax.between, call), span="open") if parallel else EMPTY
+    more = repeat(chain(syntax.between, call), span="open") if form.parallel else EMPTY
     return chain(syntax.block[0], call, more, syntax.block[1])
 
 

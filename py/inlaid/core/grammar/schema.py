@@ -9,7 +9,7 @@ from typing import Any
 
 from inlaid.core.family.markup import Notation
 from inlaid.core.grammar import numbers, strings
-from inlaid.core.grammar.automaton import filtered, matches, too_complex
+from inlaid.core.grammar.automaton import Automaton, too_complex
 from inlaid.core.grammar.expressions import (
     EMPTY,
     EVERY,
@@ -41,7 +41,7 @@ from inlaid.core.grammar.patterns import pattern
 JSON = Notation()
 DEEPEST = 16  # lists and objects within each other
 _DEEPEST_FREE = 8  # the same, inside a value that has no schema
-_MOST_WORK = 30_000  # schemas visited
+_NO_WORD = {"type": ["number", "array", "object"]}
 
 Settled = frozenset[tuple[int, str]]  # the unions, each a schema's id and a keyword, whose branch has been chosen
 
@@ -49,10 +49,9 @@ Settled = frozenset[tuple[int, str]]  # the unions, each a schema's id and a key
 class Compiler:
     """`nested` is the notation of whatever is inside a list or an object."""
 
-    def __init__(self, root: Any, nested: Notation = JSON) -> None:
-        self.root, self.nested = root, nested
+    def __init__(self, root: Any, automaton: Automaton, nested: Notation = JSON) -> None:
+        self.root, self.automaton, self.nested = root, automaton, nested
         self._made: dict[Any, Expression] = {}
-        self._work = 0
 
     def value(self) -> Expression:
         return self._value([self.root], self.nested, DEEPEST)
@@ -65,17 +64,12 @@ class Compiler:
         self, stated: Sequence[Any], notation: Notation, depth: int, settled: Settled = frozenset(), bare: bool = False
     ) -> Expression:
         schemas = [schema for schema in gather(self.root, stated) if schema]
-        self._spend(1 + sum(map(len, schemas)))
+        self.automaton.spend(10 + 5 * sum(map(len, schemas)))
         depth = depth if schemas else min(depth, _DEEPEST_FREE)
         key = (*map(id, schemas), notation, depth, settled, bare)
         if key not in self._made:
             self._made[key] = self._union(schemas, notation, depth, settled, bare)
         return self._made[key]
-
-    def _spend(self, work: int) -> None:
-        self._work += work
-        if self._work > _MOST_WORK:
-            raise too_complex()
 
     def _union(self, schemas: list[Schema], notation: Notation, depth: int, settled: Settled, bare: bool) -> Expression:
         """Each branch of a union is compiled together with the schemas around it."""
@@ -85,12 +79,14 @@ class Compiler:
                     if len(settled) > DEEPEST:
                         raise too_complex()
                     branches = [gather(self.root, [*schemas, branch]) for branch in schema[keyword]]
+                    self.automaton.spend(5 * sum(len(own) for branch in branches for own in branch))
                     if keyword == "oneOf":
-                        self._spend(len(branches) ** 2)
+                        self.automaton.spend(10 * len(branches) ** 2)
                         if not exclusive(self.root, branches):
                             raise unsupported("oneOf", "where a value could fit two branches, as anyOf allows")
                     settled |= {(id(schema), keyword)}
                     return choice(*[self._value(branch, notation, depth, settled, bare) for branch in branches])
+        self.automaton.spend(3 * sum(map(len, given(schemas, "enum"))))
         if (values := self._constants(schemas, depth)) is None:
             return self._typed(schemas, notation, depth, bare)
         if bare:
@@ -101,9 +97,12 @@ class Compiler:
         """The listed values that fit the other keywords too."""
         values = listed(schemas)
         if values and any(given(schemas, keyword) for keywords in BY_KIND.values() for keyword in keywords):
-            self._spend(len(values))
             rest = choice(*[self._of_kind(kind, schemas, self.nested, depth) for kind in kinds(schemas)])
-            return [value for value in values if matches(rest, strings.constant(value, self.nested, self.nested))]
+            return [
+                value
+                for value in values
+                if self.automaton.matches(rest, strings.constant(value, self.nested, self.nested))
+            ]
         return values
 
     def _typed(self, schemas: list[Schema], notation: Notation, depth: int, bare: bool) -> Expression:
@@ -125,9 +124,13 @@ class Compiler:
             return choice(*notation.words[:2]) if kind == "boolean" else chain(notation.words[2])
         limits = {name: given(schemas, name) for name in BY_KIND["string" if kind == "string" else "number"]}
         if (key := (kind, notation, repr(limits))) not in self._made:
-            self._spend(20 + sum(map(len, limits.get("pattern", ()))) + 100 * len(limits.get("format", ())))
+            self.automaton.spend(300)
             is_text = kind == "string"
-            self._made[key] = strings.string(schemas, notation) if is_text else numbers.number(limits, kind != "number")
+            self._made[key] = (
+                strings.string(schemas, self.automaton, notation)
+                if is_text
+                else numbers.number(limits, kind != "number")
+            )
         return self._made[key]
 
     def _items(self, schemas: list[Schema], depth: int) -> Expression:
@@ -184,20 +187,24 @@ class Compiler:
             raise unsupported("maxProperties", "below the number of listed properties")
 
         def pair(name: Expression | str, stated: list[Any]) -> Expression:
-            value = self._value(stated, notation, depth)
+            value = self._value(stated, notation, depth) if notation.quote else self._unquoted(stated, notation, depth)
             return chain(notation.key[0], name, notation.key[1], value, notation.after_value)
 
         texts, keys = [strings.key(name, notation) for name in names], self._keys(schemas, notation)
         room, others = most and most - len(names), given(schemas, "additionalProperties")
         invented = not given(schemas, "properties") or any(isinstance(other, dict) for other in others)
-        free = pair(filtered(keys, choice(*texts), False, "open"), others) if invented and room != 0 else NOTHING
+        free = (
+            pair(self.automaton.filtered(keys, choice(*texts), False, "open"), others)
+            if invented and room != 0
+            else NOTHING
+        )
         # Built from the end: `following` comes after some property, and `opening` where there is none yet.
         span: Span = "open" if most is None else "bounded"
         following = repeat(chain(notation.comma, free), 0, room, span)
         more = repeat(chain(notation.comma, free), 0, room and room - 1, span)
         opening = choice(chain(free, more), NOTHING if least else EMPTY)
         for name, text in zip(reversed(names), reversed(texts), strict=True):
-            fits = not given(schemas, "propertyNames") or matches(keys, text)
+            fits = not given(schemas, "propertyNames") or self.automaton.matches(keys, text)
             own = pair(text, members(schemas, name)) if fits else NOTHING
             if name in needed:
                 opening, following = chain(own, following), chain(notation.comma, own, following)
@@ -208,17 +215,31 @@ class Compiler:
                 )
         return opening
 
+    def _unquoted(self, stated: list[Any], notation: Notation, depth: int) -> Expression:
+        """Where strings have no quotes, one that would be read back as a number, a list or an object is left out."""
+        value, others = (self._value(schemas, notation, depth) for schemas in (stated, [*stated, _NO_WORD]))
+        if others is NOTHING:
+            return value
+        alike = pattern(r"\s*(-?\d[\d.eE+-]*\s*|[\[{][^]*)", self.automaton)
+        return choice(others, self.automaton.filtered(value, alike, False, "open"))
+
     def _keys(self, schemas: list[Schema], notation: Notation) -> Expression:
         """The keys that an object may have."""
         rules = gather(self.root, given(schemas, "propertyNames"))
         if given(rules, "anyOf") or given(rules, "oneOf"):
             raise unsupported("propertyNames", "with a union")
-        spell = strings.in_json if notation.key[0] == '"' else characters
-        character = spell(EVERY) if notation.key[0] == '"' else pattern(r"[\w.-]")
-        keys = strings.contents(rules, spell, character, "") if "string" in kinds(rules) else NOTHING
+        if "string" not in kinds(rules):
+            return NOTHING
+        if notation.key[0] == '"':
+            keys = strings.contents(rules, self.automaton, strings.in_json, strings.in_json(EVERY), "")
+        else:
+            character = pattern(strings.WORD_CHARACTER, self.automaton)
+            keys = strings.contents([*rules, {"minLength": 1}], self.automaton, characters, character, "")
         if (names := listed(rules)) is None:
             return keys
-        return filtered(choice(*[strings.key(name, notation) for name in names if isinstance(name, str)]), keys)
+        return self.automaton.filtered(
+            choice(*[strings.key(name, notation) for name in names if isinstance(name, str)]), keys
+        )
 
 
 def _tuple_and_rest(schema: Schema) -> tuple[Sequence[Any], Any]:

@@ -1,12 +1,13 @@
 """How strings and constants are written in a notation."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from inlaid.core.family.markup import Notation
-from inlaid.core.grammar.automaton import filtered, without
+from inlaid.core.grammar.automaton import Automaton
 from inlaid.core.grammar.expressions import (
     EVERY,
     Expression,
@@ -23,6 +24,8 @@ from inlaid.core.grammar.keywords import Schema, given, unsupported
 from inlaid.core.grammar.patterns import Spell, pattern
 from inlaid.core.validation import show
 
+WORD_CHARACTER = r"[\w.-]"
+
 _ESCAPED = '"\\\b\f\n\r\t'
 _CODE_POINT = r"\\u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4}"
 _SURROGATES = r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -38,34 +41,37 @@ def in_json(ranges: Ranges) -> Expression:
 @cache
 def _any_in_json() -> Expression:
     """Models also write characters by number, and to refuse that after the backslash would garble them."""
-    return choice(in_json(EVERY), pattern(rf"\\/|{_CODE_POINT}|{_SURROGATES}"))
+    return choice(in_json(EVERY), pattern(rf"\\/|{_CODE_POINT}|{_SURROGATES}", Automaton()))
 
 
-def contents(schemas: Sequence[Schema], spell: Spell, character: Expression, span: Span) -> Expression:
+def contents(
+    schemas: Sequence[Schema], automaton: Automaton, spell: Spell, character: Expression, span: Span
+) -> Expression:
     """A string that fits the schemas, without its quotes."""
-    tests = [pattern(source, spell, search=True) for source in given(schemas, "pattern")]
+    tests = [pattern(source, automaton, spell, search=True) for source in given(schemas, "pattern")]
     for name in given(schemas, "format"):
         if name not in FORMATS:
             raise unsupported("format", f"for {show(name)}; the known formats are {', '.join(FORMATS)}")
-        tests.append(pattern(FORMATS[name], spell))
+        tests.append(pattern(FORMATS[name], automaton, spell))
     least, most = max(given(schemas, "minLength"), default=0), min(given(schemas, "maxLength"), default=None)
     text = repeat(character, least, most, span)
     for test in tests:
-        text = filtered(test, text, span=span)
+        text = automaton.filtered(test, text, span=span)
     return text
 
 
-def string(schemas: Sequence[Schema], notation: Notation) -> Expression:
+def string(schemas: Sequence[Schema], automaton: Automaton, notation: Notation) -> Expression:
     span: Span = "bounded" if given(schemas, "maxLength") else "open"
     if notation.quote == '"':
-        return chain('"', contents(schemas, in_json, _any_in_json(), span), '"')
-    text = contents(schemas, characters, characters(EVERY), span)
-    return chain(notation.quote, without(notation.string_end, text, span), notation.quote)
+        return chain('"', contents(schemas, automaton, in_json, _any_in_json(), span), '"')
+    text = contents(schemas, automaton, characters, characters(EVERY), span)
+    return chain(notation.quote, automaton.without(notation.string_end, text, span), notation.quote)
 
 
 def key(name: str, notation: Notation) -> str:
-    """A key, without what the notation puts around it."""
-    return json.dumps(name, ensure_ascii=False)[1:-1] if notation.key[0] == '"' else name
+    """A key, without what the notation puts around it. One that is no plain word is quoted in any notation."""
+    quoted = json.dumps(name, ensure_ascii=False)
+    return quoted[1:-1] if notation.key[0] == '"' else name if re.fullmatch(f"{WORD_CHARACTER}+", name) else quoted
 
 
 def constant(value: Any, notation: Notation, nested: Notation) -> str:
