@@ -5,6 +5,9 @@ import type { ApplyOptions, ChatOptions, Conversation, Inputs, Inspection, LoadO
 /** Text or ids. A list of them is a batch, and `null` stands for just the items' tags. */
 export type RawPrompt = string | number[] | BigInt64Array | (string | number[])[] | null;
 
+/** Text, or lists of equal length such as `bboxes` and `labels`. */
+export type Parsed = string | Record<string, string[] | number[][] | number[][][]>;
+
 /** Turns conversations into a model's input tensors. Calls may overlap. */
 export class Processor {
   readonly #remote: Remote;
@@ -56,6 +59,11 @@ export class Processor {
 
   decode(ids: number[] | BigInt64Array, options: { skipSpecialTokens?: boolean } = {}): Promise<string> {
     return this.#remote.call("decode", [ids], options as MediaOptions);
+  }
+
+  /** A reply to a task as boxes, polygons and labels, in the pixels of a picture of this width and height. */
+  parse(text: string, options: { task: string; size?: readonly [number, number] }): Promise<Record<string, Parsed>> {
+    return this.#remote.call("parse", [text], options as MediaOptions);
   }
 
   /** The bytes that the cache of pixels, features and tokens holds now. */

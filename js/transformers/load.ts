@@ -8,10 +8,11 @@ export type PretrainedOptions = Parameters<typeof AutoProcessor.from_pretrained>
 
 type Place = [name: string, options: LoadOptions];
 
+const NOT_FOR_INLAID = ["unknown_model", "unsupported_setting"];
 const HUB = "https://huggingface.co";
 const ID = /^(\w[\w.-]*\/)?\w[\w.-]*$/;
 
-/** Inlaid's processor for the model, or nothing if it is of another family. */
+/** Inlaid's processor for the model, or nothing if its family or one of its settings is unknown to Inlaid. */
 export async function loadBeside(name: string, options: PretrainedOptions): Promise<Processor | undefined> {
   let failure: unknown;
   for (const [place, own] of places(name, options)) {
@@ -19,7 +20,7 @@ export async function loadBeside(name: string, options: PretrainedOptions): Prom
       return await Processor.fromPretrained(place, { ...own, ...options.inlaid });
     } catch (error) {
       if (!(error instanceof InlaidError)) throw error;
-      if (error.code === "unknown_model") return undefined;
+      if (NOT_FOR_INLAID.includes(error.code)) return undefined;
       if (!["model_not_found", "model_file_missing", "model_file_html"].includes(error.code)) throw error;
       failure = error;
     }

@@ -27,8 +27,10 @@ export function services(system: System, assets: Assets, pixelWorkers: PixelWork
     },
 
     reserve: (tokenizer: Tokenizer, ids: number[]) => tokenizer.reserve(ids),
-    encode: (tokenizer: Tokenizer, texts: string[], opening: boolean) =>
-      tokenizer.encode(texts, opening).map((ids) => new Int32Array(ids)),
+    async encode(tokenizer: Tokenizer, texts: string[], opening: boolean) {
+      const pause = () => system.pause().then(() => watch.signal.throwIfAborted());
+      return (await tokenizer.encode(texts, opening, pause)).map((ids) => new Int32Array(ids));
+    },
     decode_ids: (tokenizer: Tokenizer, ids: number[]) => tokenizer.decode(ids),
     token_names: (tokenizer: Tokenizer, ids: number[] | null) => tokenizer.tokenNames(ids),
     token_ids: (tokenizer: Tokenizer, tokens: string[]) => tokenizer.tokenIds(tokens),

@@ -96,6 +96,7 @@ def test_text_stays_text(name, subject, processor, folder_of, random):
     else:
         added = [{"id": int(n), **t} for n, t in read(folder, "tokenizer_config")["added_tokens_decoder"].items()]
     control = {token["content"]: token["id"] for token in added if token["special"]}
+    control = {text: number for text, number in control.items() if text not in processor._core.family.words}
     tags = ["<image>", "<video>", "<image-placeholder>", "<|kimi_k25_video_placeholder|>"]
     spelled = "".join([*control, *tags])
 

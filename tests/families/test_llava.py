@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 
 from inlaid import InlaidError, InputError, Processor
-from support.conversations import assert_matches, assert_same, image, noise, user
+from support.conversations import assert_matches, assert_same, assistant, image, noise, refusal, user
 from support.families import SUBJECTS, build, read
 from support.family_references import LLAVA_SYSTEM, expected
 from support.paths import PHOTOS
@@ -175,3 +175,71 @@ def test_a_folder_with_only_a_sentencepiece_model(runtime, pieces, tmp_path, leg
 def test_a_damaged_sentencepiece_model(pieces, tmp_path):
     with pytest.raises(InlaidError, match=r"tokenizer\.model"):
         Processor.from_pretrained(sentencepiece_folder(tmp_path, pieces[:1001]))
+
+
+def test_an_instance_as_the_handler_takes_it(runtime, folder_of):
+    processor, plain = runtime.processor(folder_of("llava-original")), instance("Is <image-placeholder> a cup?")
+    assert_same(processor([plain | {"key": 7}]), processor(plain))
+    twice = processor(instance("Is <image-placeholder> like <image-placeholder>, or <image>?"))
+    assert (twice["input_ids"] == -200).sum() == len(twice["pixel_values"]) == 2
+    assert "batch" in refusal("invalid_message", processor, [plain, plain]).message
+
+
+@pytest.mark.parametrize(("config", "skipped"), [({"mm_use_im_patch_token": False}, 0), ({}, 1)])
+def test_markers_are_added_as_llavas_loader_adds_them(runtime, pieces, tmp_path, config, skipped):
+    folder = sentencepiece_folder(tmp_path, pieces, legacy=False)
+    (folder / "config.json").write_text(json.dumps(read(folder, "config") | config | {"mm_use_im_start_end": True}))
+    processor, size = runtime.processor(folder), len(sentencepiece.SentencePieceProcessor(model_proto=pieces))
+    ids = processor(instance("<image-placeholder> is <im_end>"))["input_ids"][0].tolist()
+    assert [token for token in ids if not 0 <= token < size] == [size + skipped, -200, size + skipped + 1]
+    assert processor.decode(ids).endswith("<im_start><im_end> is <im_end> ASSISTANT:")
+
+
+def test_the_slow_tokenizer_comes_first(runtime, pieces, tmp_path):
+    alone = runtime.processor(sentencepiece_folder(tmp_path / "alone", pieces, legacy=False))
+    both = sentencepiece_folder(tmp_path / "both", pieces, legacy=False)
+    (both / "tokenizer.json").write_bytes(SUBJECTS["llava"].files()["tokenizer.json"])
+    assert_same(runtime.processor(both).apply("</s>USER"), alone.apply("</s>USER"))
+
+
+LLAMA_2 = (
+    "<<SYS>>\nYou are a helpful language and vision assistant. You are able to understand the visual content that the "
+    "user provides, and assist the user with a variety of tasks using natural language.\n<</SYS>>\n\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("config", "written"),
+    [
+        ({}, f"{LLAVA_SYSTEM} USER: <image>\nA ASSISTANT: B</s>USER: C ASSISTANT:"),
+        ({"model_type": "llava_mistral"}, "[INST] <image>\nA [/INST] B </s>[INST] C [/INST]"),
+        ({"_name_or_path": "Llama-2-13b-chat"}, f"[INST] {LLAMA_2}<image>\nA [/INST] B </s><s>[INST] C [/INST]"),
+        (
+            {"_name_or_path": "NousResearch/Nous-Hermes-2-Yi-34B"},
+            "<|im_start|>system\nAnswer the questions.<|im_end|><|im_start|>user\n<image>\nA<|im_end|>"
+            "<|im_start|>assistant\nB<|im_end|><|im_start|>user\nC<|im_end|><|im_start|>assistant\n",
+        ),
+    ],
+    ids=["vicuna", "mistral", "llama-2", "yi"],
+)
+def test_llavas_own_choice_of_conversation(runtime, tmp_path, config, written):
+    inherited = {"chat_template": "{% for m in messages %}{{ m.content }}{% endfor %}"}
+    processor = runtime.processor(build("llava-original", tmp_path, config=config, tokenizer_config=inherited))
+    messages = [user(image(PIXELS), "A"), assistant("B"), user("C")]
+    assert processor(messages).prompts == [written]
+    assert processor(instance("A")).prompts == [f"{LLAVA_SYSTEM} USER: <image>\nA ASSISTANT:"]
+    assert processor(instance("A"), conv_mode="mistral_instruct").prompts == ["[INST] <image>\nA [/INST]"]
+    assert processor(messages, chat_template="tokenizer").prompts == ["<image>\nABC"]
+
+
+@pytest.mark.parametrize(
+    ("config", "before", "after"), [({"add_eos_token": True}, [1], [2]), ({"add_bos_token": False}, [], [])]
+)
+def test_the_tokens_around_a_text_follow_the_config(runtime, pieces, tmp_path, config, before, after):
+    ids = runtime.processor(sentencepiece_folder(tmp_path, pieces, **config)).apply("Hi")["input_ids"][0].tolist()
+    assert ids == [*before, *sentencepiece.SentencePieceProcessor(model_proto=pieces).encode("Hi"), *after]
+
+
+def test_a_later_kind_of_tiling_is_refused(changed):
+    with pytest.raises(InlaidError, match="anyres_max_9"):
+        changed("llava-original", config={"image_aspect_ratio": "anyres_max_9"})

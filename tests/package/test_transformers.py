@@ -153,6 +153,28 @@ def test_each_shared_family_keeps_its_call_form(in_node, tmp_path, name, given, 
         np.testing.assert_array_equal(ours["pixel_values"], expected["pixel_values"])
 
 
+@pytest.mark.parametrize("given", ["a, 'What is <loc_1> or <loc_2>?'", "a, '<DocVQA>Who?'", "a"])
+def test_florence_with_microsofts_vocabulary(in_node, tmp_path, given):
+    tasks = {"task_prompts_with_input": {"<DocVQA>": "Answer: {input}"}}
+    folder = stand_in("florence2", tmp_path)
+    for stem, changes in {"preprocessor_config": tasks, "tokenizer_config": {"extra_special_tokens": {}}}.items():
+        (folder / f"{stem}.json").write_text(json.dumps(families.read(folder, stem) | changes))
+    for path in folder.glob("tokenizer*.json"):
+        path.write_text(path.read_text(encoding="utf-8").replace("<image>", "<unused>"), encoding="utf-8")
+    ours, theirs = (in_node.run(CALL, library, folder, given, PICTURES) for library in ("exact", "stock"))
+    assert_interchangeable(ours, theirs)
+    np.testing.assert_array_equal(
+        ours["pixel_values"], Processor.from_pretrained(folder).apply(None, {"image": PICTURES[0]})["pixel_values"]
+    )
+
+
+def test_a_setting_that_inlaid_refuses_leaves_the_stock_processor(in_node, tmp_path):
+    folder = stand_in("llava", tmp_path)
+    settings = families.read(folder, "preprocessor_config") | {"do_resize": False}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    assert_same(*(in_node.run(CALL, library, folder, "a, '<image>Hi'", PICTURES) for library in ("exact", "stock")))
+
+
 @pytest.fixture(scope="module")
 def janus(tmp_path_factory):
     turns = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n\n{% endfor %}<|Assistant|>:"

@@ -71,12 +71,17 @@ const byteLevel = new steps.ByteLevelPreTokenizer({ type: "ByteLevel", use_regex
 
 /** The printable character that stands for each byte in a byte-level vocabulary. */
 export const BYTE_SIGNS = byteLevel.byte_encoder;
+const SIGN_CODES = Uint16Array.from({ length: 256 }, (_, byte) => (BYTE_SIGNS[byte] as string).charCodeAt(0));
+const [utf8, utf16] = [new TextEncoder(), new TextDecoder("utf-16le")];
 
 /** A text as a byte-level vocabulary writes it. */
 export function spell(text: string): string {
-  // Most words are printable ASCII, which stands for itself, after a space. The library is slow to find that out.
+  // Most words are printable ASCII, which stands for itself, after a space.
   if (/^ ?[!-~]*$/.test(text)) return text.startsWith(" ") ? BYTE_SIGNS[32] + text.slice(1) : text;
-  return byteLevel.pre_tokenize_text(text).join("");
+  const bytes = utf8.encode(text);
+  const signs = new Uint16Array(bytes.length);
+  for (let at = 0; at < bytes.length; at++) signs[at] = SIGN_CODES[bytes[at] as number] as number;
+  return utf16.decode(signs);
 }
 
 /** Compiles a pattern with Rust's meaning for whitespace and for the Unicode properties in the tables. */

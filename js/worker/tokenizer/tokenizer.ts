@@ -2,8 +2,13 @@
 
 import { type Bytes, HostFailure } from "../host";
 import { type AddedToken, type Pipeline, readJson, readTiktoken, type Tiktoken } from "./files";
+import { LONG_WORD, WordCutter } from "./long-words";
 
 export type { AddedToken, Tiktoken };
+
+const LONGEST_WORK_MS = 15;
+/** The ids that are made between two looks at the clock. */
+const RUN_LENGTH = 1024;
 
 const SPACE = /\p{White_Space}/u;
 const WORD = "[\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\p{Join_Control}]";
@@ -17,6 +22,7 @@ export class Tokenizer {
   readonly prefix: number[];
   readonly suffix: number[];
   readonly #pipeline: Pipeline;
+  readonly #cutter: WordCutter;
   readonly #addedIds = new Map<string, number>();
   readonly #reserved = new Set<number>();
   readonly #raw: TokenFinder;
@@ -29,6 +35,7 @@ export class Tokenizer {
       throw new HostFailure("damaged", (error as Error).message);
     }
     const { added, model, post_processor } = this.#pipeline;
+    this.#cutter = new WordCutter(model);
     const normalized = added
       .filter((token) => token.normalized)
       .map((token) => ({ ...token, content: this.#normalize(token.content) }));
@@ -55,12 +62,21 @@ export class Tokenizer {
     for (const id of ids) this.#reserved.add(id);
   }
 
-  encode(texts: readonly string[], opening: boolean): number[][] {
-    return texts.map((text) =>
-      this.#raw.encode(text, opening, this.#reserved, (run, first) =>
-        this.#normalized.encode(this.#normalize(run), first, this.#reserved, this.#encodePlain),
-      ),
-    );
+  /** `pause` is called whenever the work has kept the thread for a while. It may throw, to end it. */
+  async encode(texts: readonly string[], opening: boolean, pause?: () => Promise<void>): Promise<number[][]> {
+    const encoded: number[][] = [];
+    let since = performance.now();
+    for (const text of texts) {
+      const ids: number[] = [];
+      for (const run of this.#runs(text, opening)) {
+        for (const id of run) ids.push(id);
+        if (performance.now() - since < LONGEST_WORK_MS) continue;
+        await pause?.();
+        since = performance.now();
+      }
+      encoded.push(ids);
+    }
+    return encoded;
   }
 
   decode(ids: Iterable<number>): string {
@@ -83,25 +99,42 @@ export class Tokenizer {
     return this.#pipeline.normalizer?.normalize(text) ?? text;
   }
 
-  readonly #encodePlain = (text: string, first: boolean): number[] => {
+  /** A text's ids, some at a time. */
+  *#runs(text: string, opening: boolean): Generator<number[]> {
+    for (const raw of this.#raw.split(text, opening, this.#reserved)) {
+      const parts = "id" in raw ? [raw] : this.#normalized.split(this.#normalize(raw.text), raw.first, this.#reserved);
+      for (const part of parts) yield* "id" in part ? [[part.id]] : this.#plainRuns(part.text, part.first);
+    }
+  }
+
+  *#plainRuns(text: string, first: boolean): Generator<number[]> {
     const { pre_tokenizer, model } = this.#pipeline;
     const words = pre_tokenizer?.pre_tokenize(text, { section_index: first ? 0 : 1 }) ?? [text];
     const toIds = (some: string[]) =>
       model(some).map((token) => model.tokens_to_ids.get(token) ?? (model.unk_token_id as number));
-    if (model.fuse_unk) return toIds(words); // which joins across words
+    // Unknown characters are fused across words, unless they are spelled in bytes.
+    if (model.fuse_unk && !this.#cutter.spellsBytes) return yield toIds(words);
     // Most words of a long text come again, and the library's own cache is slow to hit.
-    const [ids, known] = [[] as number[], new Map<string, number[]>()];
+    const known = new Map<string, number[]>();
+    let ids: number[] = [];
     for (const word of words) {
-      let own = known.get(word);
-      if (!own) {
-        own = toIds([word]);
-        known.set(word, own);
+      for (const piece of word.length > LONG_WORD ? this.#cutter.pieces(word) : [word]) {
+        let own = known.get(piece);
+        if (!own) {
+          own = toIds([piece]);
+          known.set(piece, own);
+        }
+        for (const id of own) ids.push(id);
+        if (ids.length < RUN_LENGTH) continue;
+        yield ids;
+        ids = [];
       }
-      for (const id of own) ids.push(id);
     }
-    return ids;
-  };
+    yield ids;
+  }
 }
+
+type Found = { id: number } | { text: string; first: boolean };
 
 /** Finds added tokens in a text: the leftmost first, and the longest there. */
 class TokenFinder {
@@ -115,27 +148,23 @@ class TokenFinder {
     this.#pattern = new RegExp(literals.join("|") || "(?!)", "g");
   }
 
-  /** The ids of the tokens that are not `reserved`, with what `between` makes of the text around them. */
-  encode(text: string, first: boolean, reserved: Set<number>, between: (run: string, first: boolean) => number[]) {
-    if (this.#tokens.size === 0) return text ? between(text, first) : [];
-    const ids: number[] = [];
+  /** The tokens that are not `reserved`, and the text around them. */
+  *split(text: string, first: boolean, reserved: Set<number>): Generator<Found> {
     let done = 0;
-    const encodeUpTo = (end: number) => {
-      if (end > done) for (const id of between(text.slice(done, end), first && done === 0)) ids.push(id);
-    };
-    this.#pattern.lastIndex = 0;
-    for (let match = this.#pattern.exec(text); match; match = this.#pattern.exec(text)) {
+    const upTo = (end: number) => (end > done ? [{ text: text.slice(done, end), first: first && done === 0 }] : []);
+    // The pattern keeps no place of its own, since another text may be split while this one waits.
+    const next = (from: number) => Object.assign(this.#pattern, { lastIndex: from }).exec(text);
+    for (let match = next(0); match; match = next(match.index + match[0].length)) {
       const token = this.#tokens.get(match[0]) as AddedToken;
-      let [start, end] = [match.index, this.#pattern.lastIndex];
+      let [start, end] = [match.index, match.index + match[0].length];
       if (reserved.has(token.id) || (token.single_word && touchesWord(text, start, end))) continue;
       while (token.lstrip && start > done && SPACE.test(text.charAt(start - 1))) start--;
       while (token.rstrip && SPACE.test(text.charAt(end))) end++;
-      encodeUpTo(start);
-      ids.push(token.id);
+      yield* upTo(start);
+      yield { id: token.id };
       done = end;
     }
-    encodeUpTo(text.length);
-    return ids;
+    yield* upTo(text.length);
   }
 }
 

@@ -60,6 +60,9 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
             return await target.encode(*arguments, options, progress)
         case "decode":
             return await processor.decode(arguments[0], bool(options.get("skip_special_tokens")))
+        case "parse":
+            refuse_unknown(options, ("task", "size"), "option")
+            return processor.parse(arguments[0], options.get("task"), options.get("size"))
         case "inspect":
             from inlaid.core.outputs.inspection import inspect
 

@@ -20,11 +20,12 @@ from inlaid.core.progress import Progress
 from inlaid.core.request.call import Call
 from inlaid.core.request.parts import Source
 from inlaid.core.request.raw_prompt import read_raw
+from inlaid.core.request.truncation import Truncation
 from inlaid.core.text.chat import Conversation
 from inlaid.core.text.layout import Layout, Prompt
 from inlaid.core.text.template import Template
 from inlaid.core.text.tokenizer import Tokenizer
-from inlaid.core.validation import conform, refuse_unknown, show
+from inlaid.core.validation import Count, conform, refuse_unknown, show
 from inlaid.errors import InlaidError, InputError
 from inlaid.prompt.identifiers import digest
 
@@ -61,7 +62,7 @@ class Processor:
         processor = cls(folder, kind, loading)
         processor.tokenizer = await Tokenizer.load(folder, processor.family)
         if "default" in kind.templates(folder):
-            await processor._template("default")
+            await processor.template("default")
         return processor
 
     async def process(self, messages: Any, options: Options, progress: Progress) -> Inputs:
@@ -85,6 +86,8 @@ class Processor:
     async def apply(self, prompt: Any, items: Any, options: Options, progress: Progress) -> Inputs:
         call = self.call({name: value for name, value in options.items() if name != "uuids"})
         rows = read_raw(prompt, items, options.get("uuids"), call.family, self.tokenizer, self.limits)
+        for text, _ in rows:
+            await self._check_overflow(call, text, call.request.max_length or self.context)
         planned = await self.plan(call, [sources for _, sources in rows], progress)
         prompts = [await self._lay_out(call, row[0], own, progress) for row, own in zip(rows, planned, strict=True)]
         prompts = await self._answered(call, prompts)
@@ -103,6 +106,10 @@ class Processor:
         hidden = self.tokenizer.special if skip_special_tokens else ()
         return await self.tokenizer.decode([n for n in ids if n not in hidden and 0 <= n < self.tokenizer.size])
 
+    def parse(self, text: Any, task: Any, size: Any) -> Mapping[str, Any]:
+        size = conform(size, tuple[Count, Count] | None, "size, the picture's width and height,")
+        return self.family.parse(conform(text, str, "text"), conform(task, str, "task"), size)
+
     def call(self, options: Options, template: Template | None = None) -> Call:
         return Call(self.family, self.video, self.cache, options, template)
 
@@ -116,14 +123,28 @@ class Processor:
     ) -> tuple[Call, list[Prepared]]:
         """Everything up to the pixels. Truncation leaves `reserve` tokens free, if dropping turns can."""
         with progress.stage("template"):
-            template = await self._template(conform(options.get("chat_template"), str | None, "chat_template"))
+            template = await self.template(conform(options.get("chat_template"), str | None, "chat_template"))
             call = self.call(options, template)
             if call.chat.images is not None and len(conversations) > 1:
                 raise InputError("invalid_option", "in a batch, images go in the messages and not in an option")
-            chats = [Conversation(given, template, call, self.tokenizer, self.limits) for given in conversations]
-        sources = [[source for message in chat.messages for source in message.sources] for chat in chats]
-        planned = await self.plan(call, sources, progress, hashing=not counting)
-        prompts = [await self._fit(call, *row, reserve, progress) for row in zip(chats, planned, strict=True)]
+            chats = [Conversation(given, template, call, self.tokenizer) for given in conversations]
+        limit = call.request.max_length or self.context
+        if call.chat.truncation and limit:
+            room = min(limit, self.context - reserve) if self.context and reserve < self.context else limit
+            dropped, planned = await self._truncate(call, chats, room, not counting, progress)
+        else:
+            dropped, planned = [[] for _ in chats], None
+        texts = [
+            await self._render(call, *row, None if counting else limit, progress)
+            for row in zip(chats, dropped, strict=True)
+        ]
+        if planned is None:
+            sources = [[source for message in chat.messages for source in message.sources] for chat in chats]
+            planned = await self.plan(call, sources, progress, hashing=not counting)
+        prompts = [
+            (await self._lay_out(call, text, items, progress))._replace(dropped=gone)
+            for text, items, gone in zip(texts, planned, dropped, strict=True)
+        ]
         prompts = await self._answered(call, prompts)
         if not counting:
             for prompt in prompts:
@@ -133,11 +154,7 @@ class Processor:
     async def plan(
         self, call: Call, rows: Sequence[Sequence[Source]], progress: Progress, hashing: bool = True
     ) -> list[list[Item]]:
-        total = sum(map(len, rows))
-        self.limits.check("items", total, f"the request has {total:,} items")
-        for sources in rows:
-            for modality, count in Counter(source.modality for source in sources).items():
-                self._check_count(modality, count)
+        self._check_counts(rows)
         planned = [call.items(sources) for sources in rows]
         items = [item for row in planned for item in row]
         planner = Planner(self.host, self.limits, call.request, self.hidden_size)
@@ -176,7 +193,7 @@ class Processor:
         inputs.stop, inputs.timings = list(call.family.stop), progress.timings
         return inputs
 
-    async def _template(self, name: str | None) -> Template:
+    async def template(self, name: str | None) -> Template:
         name = name or "default"
         if name not in self._templates:
             sources = self.family.templates(self.folder)
@@ -196,6 +213,13 @@ class Processor:
             self._templates[name] = Template(source)
         return self._templates[name]
 
+    def _check_counts(self, rows: Sequence[Sequence[Source]]) -> None:
+        total = sum(map(len, rows))
+        self.limits.check("items", total, f"the request has {total:,} items")
+        for sources in rows:
+            for modality, count in Counter(source.modality for source in sources).items():
+                self._check_count(modality, count)
+
     def _check_count(self, modality: str, count: int) -> None:
         most, allowed = self.family.most.get(modality, count), self.limits.per_modality.get(modality, count)
         if count > min(most, allowed):
@@ -206,51 +230,52 @@ class Processor:
     def check_length(self, call: Call, prompt: Prepared) -> None:
         length, limit = len(prompt.row.ids), call.request.max_length or self.context
         if limit and length > limit:
-            advice = "" if call.chat.truncation or not prompt.prompt.chat else ", or let `truncation` drop old turns"
-            message = f"the prompt has {length} tokens, and max_length is {limit}: shorten it, lower max_image_tokens"
-            raise InputError("too_long", message + advice, {"length": length, "max_length": limit})
+            raise _too_long(call, prompt.prompt, length, limit)
+
+    async def _check_overflow(self, call: Call, prompt: Prompt, limit: int | None) -> None:
+        if limit and (least := await self._layout(call).overflow(prompt, limit)):
+            raise _too_long(call, prompt, least, limit, "at least ")
+
+    def _layout(self, call: Call) -> Layout:
+        return Layout(self.tokenizer, call.family, call.cache)
+
+    async def _render(
+        self, call: Call, chat: Conversation, dropped: Sequence[int], limit: int | None, progress: Progress
+    ) -> Prompt:
+        with progress.stage("template"):
+            size, messages = chat.characters(dropped), chat.kept(dropped)
+            self.limits.check("prompt_characters", size, f"the messages have {size:,} characters")
+            prompt = chat.prompt(messages)
+            await self._check_overflow(call, prompt, limit)
+            chat.check_coverage(messages)
+        return prompt
 
     async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], progress: Progress) -> Prepared:
         with progress.stage("layout"):
             plans = [(item.source.modality, item.plan) for item in items]
-            layout = Layout(self.tokenizer, call.family, call.cache)
-            return Prepared(prompt, await layout.row(prompt, plans, call.request.add_special_tokens), items)
+            return Prepared(prompt, await self._layout(call).row(prompt, plans, call.request.add_special_tokens), items)
 
     async def _answered(self, call: Call, prompts: list[Prepared]) -> list[Prepared]:
         if (answers := call.family.answers(len(prompts))) is None:
             return prompts
         self.limits.check("prompt_characters", size := sum(map(len, answers)), f"the answers have {size:,} characters")
-        layout = Layout(self.tokenizer, call.family, call.cache)
+        layout = self._layout(call)
         return [
             prepared._replace(row=await layout.answered(prepared.row, answer, trusted=not prepared.prompt.chat))
             for prepared, answer in zip(prompts, answers, strict=True)
         ]
 
-    async def _fit(
-        self, call: Call, chat: Conversation, items: list[Item], reserve: int, progress: Progress
-    ) -> Prepared:
-        owners = [number for number, message in enumerate(chat.messages) for _ in message.sources]
-
-        async def without(dropped: Sequence[int]) -> Prepared:
-            with progress.stage("template"):
-                prompt, gone = chat.prompt(dropped), set(dropped)
-            kept = [item for item, owner in zip(items, owners, strict=True) if owner not in gone]
-            return (await self._lay_out(call, prompt, kept, progress))._replace(dropped=dropped)
-
-        best, limit = await without(()), call.request.max_length or self.context
-        if not (call.chat.truncation and limit):
-            return best
-        limit = min(limit, self.context - reserve) if self.context and reserve < self.context else limit
-        starts = chat.turn_starts()
-        low, high = 0, len(starts) if len(best.row.ids) > limit else 0
-        while low < high:  # the fewest turns whose loss makes it fit, or else all but the last
-            middle = (low + high) // 2
-            trial = await without(chat.before(starts[middle]))
-            fits = len(trial.row.ids) <= limit
-            if fits or middle == len(starts) - 1:
-                best = trial
-            low, high = (low, middle) if fits else (middle + 1, high)
-        return best
+    async def _truncate(
+        self, call: Call, chats: Sequence[Conversation], room: int, hashing: bool, progress: Progress
+    ) -> tuple[list[list[int]], list[list[Item]]]:
+        """Each conversation's dropped messages, and the planned items of its others."""
+        planner = Planner(self.host, self.limits, call.request, self.hidden_size)
+        truncation = Truncation(call, chats, planner, room, hashing, progress)
+        fitted = [await truncation.fit(chat, self._layout(call)) for chat in chats]
+        self._check_counts([[item.source for item in items] for _, items in fitted])
+        with progress.stage("plan"):  # once more, for the limits on all the items together
+            planner.plan([item for _, items in fitted for item in items])
+        return [dropped for dropped, _ in fitted], [items for _, items in fitted]
 
     async def decoder_ids(self, call: Call, prompts: Sequence[Prepared]) -> list[list[int]] | None:
         rows = []
@@ -258,6 +283,11 @@ class Processor:
             content = call.family.decoder_prompt(prompt.content)
             if content is None:
                 return None
-            layout = Layout(self.tokenizer, call.family, call.cache)
-            rows.append(await layout.plain(prompt._replace(content=content)))
+            rows.append(await self._layout(call).plain(prompt._replace(content=content)))
         return rows
+
+
+def _too_long(call: Call, prompt: Prompt, length: int, limit: int, bound: str = "") -> InputError:
+    advice = "" if call.chat.truncation or not prompt.chat else ", or let `truncation` drop old turns"
+    message = f"the prompt has {bound}{length} tokens, and max_length is {limit}: shorten it, lower max_image_tokens"
+    return InputError("too_long", message + advice, {"length": length, "max_length": limit})

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inlaid.families import Batch, Family, Folder, Media, Output, Picture, Plan, Sheet, register
 from inlaid.families.anyres import AnyResolution
@@ -98,6 +99,8 @@ class OriginalLlava(AnyResolution):
         values = {**CLIP_COLOURS, "size": side, "crop_size": side, "do_center_crop": True, "patch_size": patch}
         base = "mistral" if folder.model_type == "llava_mistral" else folder.config.get("_name_or_path")
         values |= {"model_name": base, **folder.image, **folder.config}
+        if (ratio := values.get("image_aspect_ratio")) != "anyres" and "anyres" in str(ratio):
+            raise folder.error("unsupported_setting", f"its image_aspect_ratio {ratio!r} is of a later LLaVA")
         if isinstance(points := values.get("image_grid_pinpoints"), str) and re.fullmatch(r"[][()\d, ]+", points):
             values["image_grid_pinpoints"] = json.loads(points.replace("(", "[").replace(")", "]"))
         return values
@@ -154,6 +157,14 @@ class OriginalLlava(AnyResolution):
         patches = (sheets[0].unit_width // self.patch_size) * (sheets[0].unit_height // self.patch_size)
         features = sum(sheet.units for sheet in sheets) * (patches + (self.mm_vision_select_feature == "cls_patch"))
         return Plan(START + IMAGE + END if self.mm_use_im_start_end else IMAGE, IMAGE, sheets, features=features)
+
+    def feature_rows(self, plan: Plan) -> NDArray[np.int64] | None:
+        unpad = self.mm_patch_merge_type == "spatial_unpad"
+        if not self.anyres:
+            return np.arange(plan.tokens) if unpad else None  # without the encoder's newline
+        if self.mm_patch_merge_type == "flat":
+            return None
+        return self.joined_rows(plan, Picture(*plan.fields["image_sizes"].tolist()) if unpad else None)
 
     def detail_levels(self, media: Media) -> int:
         return super().detail_levels(media) if self.anyres else 0

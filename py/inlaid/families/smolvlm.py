@@ -28,6 +28,20 @@ from inlaid.families.steps import clip_of, padded
 IMAGE, FENCE, OVERVIEW = "<image>", "<fake_token_around_image>", "<global-img>"
 LARGEST_SIDE = 4096
 
+# DocTags, in which the Docling models write a page. Other vocabularies have none of them.
+_ELEMENTS = (
+    "doctag text title paragraph caption footnote formula code smiles chart picture otsl form key_value_region "
+    "references page_header page_footer ordered_list unordered_list list_item checkbox_selected checkbox_unselected "
+    "group page_break"
+)
+DOCTAGS = (
+    *(f"<{end}{name}>" for name in _ELEMENTS.split() for end in ("", "/")),
+    *(f"<{end}section_header_level_{level}>" for level in range(1, 7) for end in ("", "/")),
+    *(f"<{cell}>" for cell in ("fcel", "ecel", "lcel", "ucel", "xcel", "nl", "ched", "rhed", "srow")),
+    *("<key_", "</key_", "<value_", "</value_", "<link_", "<rec_", "<loc_"),
+    *(f"<loc_{n}>" for n in range(501)),
+)
+
 
 @register
 class Idefics3(Family):
@@ -35,6 +49,7 @@ class Idefics3(Family):
     processor_classes = ("Idefics3Processor",)
     tags = {"image": IMAGE}
     markers = (FENCE, OVERVIEW, *(f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)))
+    words = DOCTAGS
     fixed = {**Family.fixed, "do_pad": True, "return_row_col_info": False}
 
     resample: Filter = 1

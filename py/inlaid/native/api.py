@@ -101,6 +101,10 @@ class Processor:
     def decode(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
         return run_sync(self._core.decode(ids, skip_special_tokens))
 
+    def parse(self, text: str, *, task: str, size: tuple[int, int] | None = None) -> Mapping[str, Any]:
+        """A reply to a task as boxes, polygons and labels, in the pixels of a picture of this width and height."""
+        return self._core.parse(text, task, size)
+
     @property
     def context(self) -> int | None:
         """The most tokens that the model takes, where its config says."""

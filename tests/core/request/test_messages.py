@@ -64,7 +64,7 @@ def test_the_images_option(tiny):
             "placeholder_count",
             "1 image(s), and there are 2",
         ),
-        ([{"role": "assistant", "tool_calls": [{"id": "1"}]}], "invalid_message", "'tool_calls', which the model's"),
+        ([{"role": "assistant", "tool_calls": [{"id": "1"}]}], "invalid_option", "name in messages[0].tool_calls[0]"),
     ],
 )
 def test_what_is_not_understood_is_named_alike_everywhere(tiny, python, tiny_folder, messages, code, words):
@@ -105,7 +105,7 @@ def test_tools_and_template_arguments_reach_the_template(runtime, tiny_checkpoin
     )
     processor = with_template(runtime, tiny_checkpoint, tmp_path, template)
     tools, call = [{"z": "<image> é", "$ref": 1}], {"function": {"name": "<|im_start|>é"}}
-    messages = [user("a", "b"), {"role": "assistant", "content": None, "tool_calls": [call]}, user("cut")]
+    messages = [user("a", "b"), {"role": "assistant", "content": None, "tool_calls": [call]}]
     inputs = processor(messages, tools=tools, houseStyle="H", chat_template_kwargs={"mood": "M"})
     expected = f"<|im_start|>{json.dumps(tools, ensure_ascii=False)}HMab{json.dumps(call['function'])}{call}"
     assert inputs.prompts == [expected] == [processor.decode(inputs["input_ids"][0].tolist())]

@@ -38,7 +38,9 @@ class Family(Settings):
     tags: ClassVar[Mapping[str, str]] = {}  # for each modality, what stands for one item in a raw prompt
     markers: ClassVar[Sequence[str]] = ()  # other tokens that the family writes, which message text must not spell
     sentinels: ClassVar[Mapping[str, int]] = {}  # markers with ids of their own. Text after one starts afresh
-    words: ClassVar[Sequence[str]] = ()  # ordinary tokens that are matched whole, though the tokenizer would not
+    words: ClassVar[
+        Sequence[str]
+    ] = ()  # markup, such as location tokens: matched whole in any text, and kept in replies
     frame: ClassVar[tuple[str, str] | None] = None  # the tokens around a text prompt, if not the tokenizer's
     # Modalities that only `apply` takes, each with its kinds of item and their own keys. An item of any kind but
     # "image" is a list of frames.
@@ -134,8 +136,8 @@ class Family(Settings):
         """For training, each row's expected reply. It is tokenized by itself, and follows with the end token."""
         return None
 
-    def parse(self, text: str, task: str, width: int, height: int) -> Mapping[str, Any]:
-        """A reply to a task as plain data, in the pixels of a picture of this size."""
+    def parse(self, text: str, task: str, size: tuple[int, int] | None) -> Mapping[str, Any]:
+        """A reply to a task as plain data, in the pixels of a picture of this width and height."""
         raise InputError("invalid_option", f"{type(self).__name__} has no tasks whose replies can be parsed")
 
     def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:

@@ -31,7 +31,9 @@ _UNSET_MAX_LENGTH = 20  # transformers' own default, which its older versions wr
 class Defaults:
     def __init__(self, processor: Processor) -> None:
         folder, tokenizer, where = processor.folder, processor.tokenizer, "the generation config's "
-        config = processor.family.read_generation(folder)
+        # Where special tokens are markup, such as a box's corners, they are the answer.
+        skips = not processor.tokenizer.has_special_markup
+        config = {"skip_special_tokens": skips, **processor.family.read_generation(folder)}
         for name, off in UNSUPPORTED.items():
             if config.get(name) not in (None, off):
                 problem = f"{where}{name} is {show(config[name])}, which is not supported: take it out of the file"

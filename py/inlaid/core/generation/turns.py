@@ -36,7 +36,7 @@ class Turn(NamedTuple):
 
 async def find_turn(processor: Processor, name: str, ends: Set[int]) -> Turn:
     """Render a reply with the template of this name, and see what stands around it."""
-    template, family, tokenizer = await processor._template(name), processor.family, processor.tokenizer
+    template, family, tokenizer = await processor.template(name), processor.family, processor.tokenizer
     messages = [{"role": "user", "content": "-"}, {"role": "assistant", "content": _REPLY}]
     options = {"chat_template": name, "add_generation_prompt": False, "cache": False}
     try:

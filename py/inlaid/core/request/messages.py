@@ -1,18 +1,25 @@
 """Conversations as people write them, checked and brought into one form."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias
 
 from inlaid.core.family.family import Family
 from inlaid.core.request.parts import Source, read_items, read_part
+from inlaid.core.text.template import Template
 from inlaid.core.validation import conform, refuse_unknown, show
 from inlaid.errors import InputError
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 
-_TEXT = ("text", "input_text", "output_text")
-# Keys that say nothing to the model, so that a template may ignore them.
-_LABELS = ("name", "tool_call_id", "annotations", "refusal", "reasoning_content", "id", "status", "type")
+_TEXT = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}  # each type's key
+# What clients attach for their own use or for a provider's. No template sees these.
+_HINTS = ("cache_control", "prompt_cache_breakpoint", "provider_specific_fields", "parsed")
+_PART_HINTS = (*_HINTS, "id", "index", "annotations", "citations", "logprobs", "mime_type")
+_CALL_HINTS = (*_HINTS, "index", "parsed_arguments")
+_REASONING = ("reasoning_content", "reasoning", "thinking")  # one thing, as different servers and templates call it
+# Keys that reach the template, which may ignore them.
+LABELS = ("name", "tool_call_id", "annotations", "id", "status", "type", *_REASONING)
 _DEEPEST = 32
 
 
@@ -28,17 +35,22 @@ class Tag(NamedTuple):
     source: Source
 
 
+Part: TypeAlias = str | Source | Tag
+
+
 class Message(NamedTuple):
     role: str
-    content: list[str | Source | Tag]
+    content: list[Part]
     extras: Mapping[str, Any]  # tool calls and the like
+    listed: bool  # whether the content came as a list of parts
+    where: str
 
     @property
     def sources(self) -> Iterator[Source]:
         return (part.source if isinstance(part, Tag) else part for part in self.content if not isinstance(part, str))
 
 
-def read_conversation(messages: Any, images: Any, family: Family, template: str) -> list[Message]:
+def read_conversation(messages: Any, images: Any, family: Family, template: Template) -> list[Message]:
     if not isinstance(messages, list | tuple) or not messages:
         raise InputError("invalid_message", f"messages must be a list of at least one message, not {show(messages)}")
     conversation = [_read_message(message, f"messages[{n}]", family, template) for n, message in enumerate(messages)]
@@ -70,49 +82,68 @@ def plain_data(value: Any, where: str, depth: int = 0) -> Any:
     raise InputError("invalid_message", f"{where} must hold only strings, numbers, lists and mappings")
 
 
+def function_of(call: Mapping[str, Any]) -> Any:
+    """A tool call's name and arguments, which OpenAI's form keeps under `function`."""
+    return call.get("function", call)
+
+
 def _given(images: Any) -> bool:
     return images is not None and not (isinstance(images, list | tuple) and not images)
 
 
-def _read_message(message: Any, where: str, family: Family, template: str) -> Message:
+def _read_message(message: Any, where: str, family: Family, template: Template) -> Message:
     if not isinstance(message, Mapping):
         raise InputError("invalid_message", f"{where} must be a mapping with a role and content, not {show(message)}")
     role = conform(message.get("role"), str, f"{where}.role")
     refuse_unknown([role], [*ROLES, *family.roles], f"role in {where}:", "invalid_message")
+    extras = _read_extras(message, where, template)
 
-    extras = {k: v for k, v in message.items() if k not in ("role", "content", "images") and _given(v)}
-    for key in extras:
-        if key not in _LABELS and not (isinstance(key, str) and _reads(template, key)):
-            raise InputError("invalid_message", f"{where} has {show(key)}, which the model's chat template ignores")
-
-    content = message.get("content")
-    if content is None and not (extras or _given(message.get("images"))):
+    content: Any = message.get("content")
+    refusal = conform(message.get("refusal"), str | None, f"{where}.refusal")
+    if content is None and not (extras or refusal or _given(message.get("images"))):
         raise InputError("invalid_message", f"{where} has no content")
-    if content is None or isinstance(content, str):
-        content = [content or ""]
-    if not isinstance(content, list | tuple):
+    if not (listed := isinstance(content, list | tuple)) and not isinstance(content, str | None):
         raise InputError("invalid_message", f"{where}.content must be a string or a list, not {show(content)}")
-    parts = [_read_content(part, f"{where}.content[{n}]", family) for n, part in enumerate(content)]
-    return Message("system" if role == "developer" else role, parts or [""], plain_data(extras, where))
+    given = list(content) if isinstance(content, list | tuple) else [content] * bool(content)
+    given += [refusal] * bool(refusal)
+    parts = [_read_content(part, f"{where}.content[{n}]", family) for n, part in enumerate(given)]
+    return Message("system" if role == "developer" else role, parts, extras, listed, where)
 
 
-def _reads(template: str, key: str) -> bool:
-    return key not in ("image", "video", "text") and any(
-        form in template for form in (f".{key}", f"'{key}'", f'"{key}"')
-    )
+def _read_extras(message: Mapping[Any, Any], where: str, template: Template) -> dict[str, Any]:
+    own = ("role", "content", "images", "refusal", *_HINTS)
+    extras = {key: value for key, value in message.items() if key not in own and _given(value)}
+    for key in extras:
+        is_read = isinstance(key, str) and key not in ("image", "video", "text") and template.reads(key)
+        if not (is_read or key in (*LABELS, "tool_calls")):
+            raise InputError("invalid_message", f"{where} has {show(key)}, which the model's chat template ignores")
+    extras = dict(plain_data(extras, where))
+
+    conform(calls := extras.get("tool_calls", ()), Sequence[Mapping[str, Any]], f"{where}.tool_calls")
+    for n, call in enumerate(calls):
+        function = conform(function_of(call), Mapping[str, Any], f"{where}.tool_calls[{n}].function")
+        conform(function.get("name"), str, f"the function's name in {where}.tool_calls[{n}]")
+        for fields, hint in product((call, function_of(call)), _CALL_HINTS):
+            fields.pop(hint, None)
+
+    given, read = ([key for key in _REASONING if test(key)] for test in (extras.get, template.reads))
+    if given and read and not set(given) & set(read):
+        extras[read[0]] = extras.pop(given[0])
+    return extras
 
 
-def _read_content(part: Any, where: str, family: Family) -> str | Source | Tag:
+def _read_content(part: Any, where: str, family: Family) -> Part:
     if isinstance(part, InText):
         return Tag(read_part(part.part, where, family))
     if isinstance(part, str):
         return family.expand(part)
     if not isinstance(part, Mapping):
         raise InputError("invalid_message", f"{where} must be a mapping with a type, not {show(part)}")
-    if conform(part.get("type"), str, f"{where}.type") in _TEXT:
+    part = {key: value for key, value in part.items() if key not in _PART_HINTS}
+    if own := _TEXT.get(conform(part.get("type"), str, f"{where}.type")):
         keys = [key for key, value in part.items() if _given(value)]
-        refuse_unknown(keys, ("type", "text", "annotations", "logprobs"), f"key in {where}:", "invalid_message")
-        return family.expand(conform(part.get("text"), str, f"{where}.text"))
+        refuse_unknown(keys, ("type", own), f"key in {where}:", "invalid_message")
+        return family.expand(conform(part.get(own), str, f"{where}.{own}"))
     return read_part(part, where, family)
 
 
@@ -139,7 +170,7 @@ def _fill(messages: Sequence[Message], images: Any, where: str, family: Family) 
         )
     queue = iter(sources)
     for message in messages:
-        filled: list[str | Source | Tag] = []
+        filled: list[Part] = []
         for part in message.content:
             if isinstance(part, str):
                 first, *rest = part.split(tag)

@@ -1,13 +1,14 @@
-"""From checked messages to a prompt, in which only the template and the family have written control tokens."""
+"""From a caller's messages to a prompt, in which only the template and the family have written control tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
-from inlaid.core.options import Limits
 from inlaid.core.request.call import Call
-from inlaid.core.request.messages import Message, Tag, read_conversation
+from inlaid.core.request.messages import Message, Part, Tag, read_conversation
 from inlaid.core.request.parts import Source
+from inlaid.core.text import tools
+from inlaid.core.text.coverage import check_coverage
 from inlaid.core.text.escaping import Escaper, key_characters, strings
 from inlaid.core.text.layout import Prompt
 from inlaid.core.text.template import Template
@@ -16,27 +17,39 @@ from inlaid.errors import InputError
 
 
 class Conversation:
-    def __init__(self, given: Any, template: Template, call: Call, tokenizer: Tokenizer, limits: Limits) -> None:
-        given, family = call.family.conversation(given)
-        chat, arguments = call.chat, family.template_arguments(call.arguments)
-        messages = read_conversation(given, chat.images, family, template.source)
+    """A method's `dropped` are the numbers of the messages that truncation leaves out."""
+
+    def __init__(self, given: Any, template: Template, call: Call, tokenizer: Tokenizer) -> None:
+        chat = call.chat
         if chat.continue_final_message and chat.add_generation_prompt:
             raise InputError("invalid_option", "continue_final_message and add_generation_prompt exclude each other")
-        self.messages, self.template, self.family = messages, template, family
-        self.continues = chat.continue_final_message
-
-        texts = [part for message in messages for part in message.content if isinstance(part, str)]
-        texts += strings([arguments, [message.extras for message in messages]])
-        limits.check("prompt_characters", size := sum(map(len, texts)), f"the messages have {size:,} characters")
-        self.escaper = Escaper(key_characters(tokenizer.control), [*texts, template.source, *tokenizer.control])
+        given, self.family = call.family.conversation(given)
+        self.messages = read_conversation(given, chat.images, self.family, template)
+        self.template, self.continues = template, chat.continue_final_message
         self._models_own = tokenizer.models_own
-        self._given = {**tokenizer.named, "settings": family.values()}
+        self._given = {**tokenizer.named, "settings": self.family.values()}
+
+        calls = next((message for message in self.messages if "tool_calls" in message.extras), None)
+        self._tools_as_text = calls and not template.reads("tool_calls")
+        if calls and not self._tools_as_text and (kind := template.argument_type(self._given)):
+            self.messages = [tools.with_arguments_as(kind, message) for message in self.messages]
+
+        arguments = self.family.template_arguments(call.arguments)
+        self._argument_texts = list(strings(arguments))
+        texts = [*self._texts(()), template.source, *tokenizer.control]
+        self.escaper = Escaper(key_characters(tokenizer.control), texts)
         self._arguments = {
             **self._given,
             **{name: self.escaper.escape(value) for name, value in arguments.items()},
             "add_generation_prompt": chat.add_generation_prompt is not False and not self.continues,
         }
-        self._escaped = [self._for_template(message) for message in messages]
+
+    def kept(self, dropped: Collection[int]) -> list[Message]:
+        gone = set(dropped)
+        return [message for n, message in enumerate(self.messages) if n not in gone]
+
+    def characters(self, dropped: Collection[int]) -> int:
+        return sum(map(len, self._texts(dropped)))
 
     def turn_starts(self) -> list[int]:
         """Where each turn after the first begins: at a user's message that follows a reply."""
@@ -49,54 +62,76 @@ class Conversation:
         """The messages that go if the conversation is to begin at `start`. System messages stay."""
         return [n for n, message in enumerate(self.messages[:start]) if self._role(message) != "system"]
 
+    def prompt(self, messages: Sequence[Message]) -> Prompt:
+        text = self._continued(self._for_template(messages)) if self.continues else self._render(messages)
+        restore = self.escaper.restore_escaped if "ensure_ascii" in self.template.source else self.escaper.restore
+        return Prompt(self.family.wrap(text, chat=True), chat=True, restore=restore)
+
+    def check_coverage(self, messages: Sequence[Message]) -> None:
+        check_coverage(messages, self._render, lambda text: any(token in text for token in self._models_own))
+
+    def _texts(self, dropped: Collection[int]) -> list[str]:
+        held = [
+            [part for part in m.content if isinstance(part, str)] + [*strings(m.extras)] for m in self.kept(dropped)
+        ]
+        return [text for texts in (self._argument_texts, *held) for text in texts]
+
     def _role(self, message: Message) -> str:
         return self.family.roles.get(message.role, message.role)
 
-    def prompt(self, dropped: Sequence[int] = ()) -> Prompt:
-        gone = set(dropped)
-        messages = [message for n, message in enumerate(self._escaped) if n not in gone]
-        text = self._continued(messages) if self.continues else self.template.render(messages, self._arguments)
-        restore = self.escaper.restore_escaped if "ensure_ascii" in self.template.source else self.escaper.restore
-        return Prompt(self.family.wrap(text, chat=True), chat=True, restore=restore)
+    def _render(self, messages: Sequence[Message]) -> str:
+        return self.template.render(self._for_template(messages), self._arguments)
 
     def _continued(self, messages: list[dict[str, Any]]) -> str:
         """The prompt up to the end of the last message's text, less any space that the template trims from it."""
         last, mark = messages[-1], self.escaper.mark + " "
-        ending = mark if isinstance(last["content"], str) else [{"type": "text", "text": mark}]
-        if isinstance(ending, list) and last["content"][-1]["type"] == "text":
-            content = [*last["content"][:-1], {"type": "text", "text": last["content"][-1]["text"] + mark}]
+        if "tool_calls" in last:
+            raise InputError("invalid_message", "a message that has tool calls cannot be continued")
+        content = last["content"]
+        if isinstance(content, str):
+            content += mark
+        elif content and content[-1]["type"] == "text":
+            content = [*content[:-1], {"type": "text", "text": content[-1]["text"] + mark}]
         else:
-            content = last["content"] + ending
+            content = [*content, {"type": "text", "text": mark}]
         text = self.template.render([*messages[:-1], last | {"content": content}], self._arguments)
         before, found, after = text.rpartition(self.escaper.mark)
         if not found:
             raise InputError("template", "the model's chat template leaves out the message to be continued")
         return before if after.startswith(" ") else before.rstrip()
 
-    def _for_template(self, message: Message) -> dict[str, Any]:
-        role = self._role(message)
-        live = self._models_own if role == "assistant" else ()
-        tags = self.family.tags
+    def _for_template(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        return [
+            {**self.escaper.escape(message.extras), "role": message.role, "content": self._content(message, not n)}
+            for n, message in enumerate(tools.as_text(messages) if self._tools_as_text else messages)
+        ]
 
-        def text(part: str | Source | Tag) -> str:
+    def _content(self, message: Message, first: bool) -> str | list[dict[str, str]]:
+        """A string or a list of parts: as the caller gave it, unless the template would lose it that way."""
+        role, tags = self._role(message), self.family.tags
+        live = self._models_own if role == "assistant" else ()
+
+        def text(part: Part) -> str:
             if isinstance(part, str):
                 return str(self.escaper.escape(part, live))
             return tags[part.source.modality] if isinstance(part, Tag) else tags[part.modality] + self.family.after_tag
 
-        content: str | list[dict[str, str]]
-        if not self.template.takes_parts(role, self._given):
-            content = "".join(map(text, message.content))
-        else:
-            content = []
-            # Text that was split at tags goes back together, because templates put spaces between parts.
-            tagged = any(isinstance(part, Tag) for part in message.content)
-            for is_item, run in groupby(message.content, lambda part: isinstance(part, Source)):
-                if is_item:
-                    content += [self._part(part.modality) for part in run if isinstance(part, Source)]
-                else:
-                    pieces = list(map(text, run))
-                    content += [{"type": "text", "text": piece} for piece in (["".join(pieces)] if tagged else pieces)]
-        return {**self.escaper.escape(message.extras), "role": message.role, "content": content}
+        takes = self.template.takes(role, first, self._given)
+        listed = message.listed or any(isinstance(part, Source) for part in message.content)
+        if not takes.parts or (takes.string and not listed):
+            return "".join(map(text, message.content))
+        if not message.content:
+            return [] if takes.no_parts else [{"type": "text", "text": ""}]
+        content = []
+        # Text that was split at tags goes back together, because templates put spaces between parts.
+        tagged = any(isinstance(part, Tag) for part in message.content)
+        for is_item, run in groupby(message.content, lambda part: isinstance(part, Source)):
+            if is_item:
+                content += [self._part(part.modality) for part in run if isinstance(part, Source)]
+            else:
+                pieces = list(map(text, run))
+                content += [{"type": "text", "text": piece} for piece in (["".join(pieces)] if tagged else pieces)]
+        return content
 
     def _part(self, modality: str) -> dict[str, str]:
         """Many templates know only pictures, and would drop any other item. Those get its tag as text."""

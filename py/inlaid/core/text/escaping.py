@@ -7,6 +7,7 @@ the template lowers.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from inlaid.core.text.tokenizer import alternatives
 from inlaid.errors import InputError
 
 _SPARE = range(0x20000, 0x110000)  # starts with printable letters that have no case, which `repr` leaves alone
+_OTHERS = re.compile(f"[^{chr(_SPARE[0])}-{chr(_SPARE[-1])}]+")
 
 
 def key_characters(tokens: Iterable[str]) -> list[str]:
@@ -32,7 +34,7 @@ def strings(value: Any) -> Iterator[str]:
 
 class Escaper:
     def __init__(self, characters: list[str], texts: Iterable[str]) -> None:
-        used = set().union(*(text for text in texts if not text.isascii()))
+        used = set().union(*(_OTHERS.sub("", text) for text in texts if not text.isascii()))
         spare = (letter for letter in map(chr, _SPARE) if letter not in used)
         self._pairs = list(zip(characters, spare, strict=False))
         self.mark = next(spare, "")  # one more character that appears nowhere

@@ -31,6 +31,8 @@ from inlaid.prompt import (
 
 STAND_IN = 2 * UNLISTED
 
+_PIECE, _CUT_COST = 8192, 64  # the characters that `overflow` tokenizes at a time, and the tokens that a cut may add
+
 
 class Prompt(NamedTuple):
     content: str | Sequence[int]
@@ -87,6 +89,20 @@ class Layout:
             mask = ids[offset:end] == self.tokenizer.control[plan.embed]
             spans.append(PlaceholderRange(offset, end - offset, None if mask.all() else mask))
         return Row(ids, spans)
+
+    async def overflow(self, prompt: Prompt, limit: int) -> int:
+        """A number above `limit` that a far too long prompt's tokens are sure to reach, and 0 for any other prompt.
+
+        It reads only as much of the text as it takes to know.
+        """
+        text, least = prompt.content, 0
+        if not isinstance(text, str) or len(text.encode(errors="replace")) <= max(8 * _PIECE, 6 * limit):
+            return 0
+        for start in range(0, len(text), _PIECE):
+            least += len(await self.plain(prompt._replace(content=text[start : start + _PIECE]))) - _CUT_COST
+            if least > limit:
+                return least
+        return 0
 
     async def plain(self, prompt: Prompt) -> list[int]:
         """A prompt's ids, with nothing expanded or added."""

@@ -41,10 +41,12 @@ async def convert(folder: Folder, file: File) -> tuple[dict[str, Any], str]:
     # The legacy rule marks the text after every added token as a start; the later one only a prompt's own start.
     marks_start = marks_start and folder.tokenizer.get("add_prefix_space") is not False
     legacy = marks_start and folder.tokenizer.get("legacy") is not False
-    bos = "<s>" if "<s>" in vocab and folder.tokenizer.get("add_bos_token") is not False else None
+    bos = ["<s>"] * ("<s>" in vocab and folder.tokenizer.get("add_bos_token") is not False)
+    eos = ["</s>"] * ("</s>" in vocab and bool(folder.tokenizer.get("add_eos_token")))
     unknown = next((text for text, _, kind in pieces if kind == _UNKNOWN), None)
     model = {"type": "BPE", "vocab": vocab, "merges": _merges(pieces), "unk_token": unknown, "byte_fallback": True}
-    return _pipeline(model, added, bos, bool(legacy), bool(marks_start)), " " if marks_start and not legacy else ""
+    sections = _pipeline(model, added, bool(legacy), bool(marks_start)) | {"post_processor": _frame(bos, eos, vocab)}
+    return sections, " " if marks_start and not legacy else ""
 
 
 def _merges(pieces: list[tuple[str, float, int]]) -> list[list[str]]:
@@ -59,23 +61,27 @@ def _merges(pieces: list[tuple[str, float, int]]) -> list[list[str]]:
 
 
 def _pipeline(
-    model: Mapping[str, Any], added: Mapping[str, tuple[int, bool]], bos: str | None, prepend: bool, strip: bool
+    model: Mapping[str, Any], added: Mapping[str, tuple[int, bool]], prepend: bool, strip: bool
 ) -> dict[str, Any]:
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     listed = sorted((number, text, special) for text, (number, special) in added.items())
     normalizers = [{"type": "Prepend", "prepend": "▁"}] * prepend + [MARK_SPACES]
     decoders = JOIN_PIECES + [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * strip
-    single = [{"SpecialToken": {"id": bos, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
-    special = {bos: {"id": bos, "ids": [model["vocab"].get(bos)], "tokens": [bos]}}
     return {
         "added_tokens": [{"id": n, "content": text, "special": special, **flags} for n, text, special in listed],
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": None,
-        "post_processor": bos
-        and {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": special},
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": model,
     }
+
+
+def _frame(before: list[str], after: list[str], vocab: Mapping[str, int]) -> dict[str, Any]:
+    """A post-processor that puts tokens around a text."""
+    opening, closing = ([{"SpecialToken": {"id": text, "type_id": 0}} for text in side] for side in (before, after))
+    single = [*opening, {"Sequence": {"id": "A", "type_id": 0}}, *closing]
+    special = {text: {"id": text, "ids": [vocab[text]], "tokens": [text]} for text in (*before, *after)}
+    return {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": special}
 
 
 def _piece(fields: Mapping[int, Any]) -> tuple[str, float, int]:

@@ -1,9 +1,11 @@
 """Chat templates, rendered as transformers renders them, in jinja2's sandbox."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NoReturn
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import TemplateError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
@@ -13,6 +15,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from inlaid.errors import InlaidError, InputError
 
 _PROBE = "probe0text"
+# For each place that a message can have, the roles of the shortest conversation with one there.
+_SHORTEST = {
+    "system": ("system", "user"),
+    "user": ("user",),
+    "assistant": ("user", "assistant"),
+    "tool": ("user", "assistant", "tool"),
+    "later system": ("user", "system"),
+}
 
 
 class _Generation(Extension):
@@ -43,6 +53,14 @@ _environment.filters["tojson"] = _to_json
 _environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
 
 
+class Forms(NamedTuple):
+    """The forms of content that a template takes for a role. Given another, it fails, or drops or mangles the text."""
+
+    string: bool
+    parts: bool
+    no_parts: bool  # an empty list
+
+
 class Template:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -50,15 +68,20 @@ class Template:
             self._template = _environment.from_string(source)
         except TemplateError as error:
             raise InlaidError("model_format", f"the model's chat template is not valid: {error}") from None
-        self._variables: set[str] | None = None
-        self._takes_parts: dict[str, bool] = {}
+        self._forms: dict[str, Forms] = {}
 
-    @property
+    @cached_property
     def variables(self) -> set[str]:
         """The arguments that the template reads."""
-        if self._variables is None:
-            self._variables = meta.find_undeclared_variables(_environment.parse(self.source))
-        return self._variables
+        return meta.find_undeclared_variables(_environment.parse(self.source))
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return {dotted or quoted for dotted, quoted in re.findall(r"""\.(\w+)|['"]([\w-]+)(?=['"])""", self.source)}
+
+    def reads(self, key: str) -> bool:
+        """Whether the template may read this key of a message."""
+        return key in self._keys
 
     def render(self, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]) -> str:
         try:
@@ -66,21 +89,39 @@ class Template:
         except (TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError("template", f"the model's chat template refused the conversation: {error}") from None
 
-    def takes_parts(self, role: str, arguments: Mapping[str, Any]) -> bool:
-        """Whether a role's content goes in as a list of parts. Given the wrong form, a template drops or mangles it."""
-        if role not in self._takes_parts:
-            shown = self._try(role, lambda text: [{"type": "text", "text": text}], arguments)
-            fine = shown is not None and _PROBE in shown and f"'{_PROBE}'" not in shown
-            plain = None if fine else self._try(role, str, arguments)
-            if plain is not None and _PROBE not in plain:
-                raise InputError("template", f"the model's chat template leaves out messages with the role {role!r}")
-            self._takes_parts[role] = fine
-        return self._takes_parts[role]
+    def takes(self, role: str, first: bool, arguments: Mapping[str, Any]) -> Forms:
+        """Templates often treat a system message apart when it comes `first`."""
+        place = "later system" if role == "system" and not first else role
+        if place not in self._forms:
+            called = "{}" if role == "tool" and self.argument_type(arguments) is str else {}
+            contents: tuple[Any, ...] = _PROBE, [{"type": "text", "text": _PROBE}], []
+            string, parts, nothing = (self._try(place, content, called, arguments) for content in contents)
+            printed = re.search(f"""text['"]: ?['"]{_PROBE}""", parts or "")
+            self._forms[place] = Forms(_PROBE in (string or ""), _PROBE in (parts or "") and not printed, bool(nothing))
+        return self._forms[place]
 
-    def _try(self, role: str, form: Any, arguments: Mapping[str, Any]) -> str | None:
-        roles = {"system": ["system", "user"], "user": ["user"]}.get(role, ["user", role])
-        messages = [{"role": name, "content": form(_PROBE if name == role else "-")} for name in roles]
+    def argument_type(self, arguments: Mapping[str, Any]) -> type[str] | type[dict[str, Any]] | None:
+        """The type that a tool call's arguments must have, or None if the template writes both alike."""
+        called = {_PROBE: 1}
+        mapping, text = (self._try("tool", "-", value, arguments) for value in (called, json.dumps(called)))
+        if mapping == text or f"'{_PROBE}'" in (mapping or ""):  # or it prints whatever it is given
+            return None
+        return str if mapping is None else dict
+
+    def _try(self, place: str, content: Any, call_arguments: Any, arguments: Mapping[str, Any]) -> str | None:
+        """The shortest conversation that has a place, with `content` there, or None if the template refuses it."""
+        messages: list[dict[str, Any]] = [
+            {"role": role, "content": content if place.endswith(role) else self._filler(role, arguments)}
+            for role in _SHORTEST.get(place, ("user", place))
+        ]
+        if place == "tool":
+            function = {"name": "f", "arguments": call_arguments}
+            messages[1]["tool_calls"] = [{"id": "call00001", "type": "function", "function": function}]
+            messages[2]["tool_call_id"] = "call00001"
         try:
             return self.render(messages, {**arguments, "add_generation_prompt": False})
         except InputError:
             return None
+
+    def _filler(self, role: str, arguments: Mapping[str, Any]) -> Any:
+        return "-" if self.takes(role, False, arguments).string else [{"type": "text", "text": "-"}]

@@ -18,7 +18,7 @@ from inlaid.core.text import sentencepiece, tokenizer_overrides
 UNLISTED = 1 << 40
 
 # Markers that a model writes itself, and that therefore stay live when its turn is sent back.
-_MODELS_OWN = re.compile("think|tool_call|reasoning", re.IGNORECASE)
+_MODELS_OWN = re.compile("think|tool_call|reasoning|channel", re.IGNORECASE)
 
 
 class Tokenizer:
@@ -31,12 +31,19 @@ class Tokenizer:
             for name, token in {**_mapping(folder.tokenizer.get("extra_special_tokens")), **folder.tokenizer}.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+        # In the order in which transformers adds those that the vocabulary lacks.
+        first = [self.named.get(f"{kind}_token") for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+        more = [folder.tokenizer.get(f"{kind}_special_tokens") for kind in ("extra", "additional")]
+        last = [_content(token) for tokens in more if isinstance(tokens, list) for token in tokens]
+        self._listed = dict.fromkeys(filter(None, [*first, *self.named.values(), *last]))
         self.control: dict[str, int] = {}
         self._unknown_to_host: dict[int, str] = {}
         self._lead = ""  # what goes before a prompt's first text, where the host's tokenizer does not put it there
 
     @classmethod
     async def load(cls, folder: Folder, family: Family) -> Self:
+        if folder.tokenizer.get("split_special_tokens"):
+            raise folder.error("unsupported_setting", "its tokenizer's split_special_tokens would spell out every tag")
         tiktoken = family.tiktoken(folder)
         usual, lead = "tiktoken.model" if tiktoken else "tokenizer.json", ""
         name = await _first_of(folder, family.tokenizer_files(folder)) or usual
@@ -52,32 +59,40 @@ class Tokenizer:
             raise await folder.damaged(name, failure.detail) from None
         tokenizer = cls(folder, vocabulary)
         tokenizer._lead = lead
-        tokenizer._add_tokens(folder, family)
+        await tokenizer._add_tokens(folder, family)
         await tokenizer._find_control_tokens(folder, family)
         await tokenizer._find_words(family)
         return tokenizer
 
-    def _add_tokens(self, folder: Folder, family: Family) -> None:
-        """Tokens that only the config lists, or that the makers' code adds. The host does not know these."""
+    async def _add_tokens(self, folder: Folder, family: Family) -> None:
+        """Tokens that only the config has, or that the makers' code adds. The host does not know these."""
 
-        def add(number: int, text: str, lstrip: bool = False, rstrip: bool = False) -> None:
+        def add(number: int, text: str, flags: Mapping[str, Any]) -> None:
             if text not in self.added:
-                self.added[text] = AddedToken(id=number, content=text, special=True, lstrip=lstrip, rstrip=rstrip)
+                special, lstrip, rstrip = (bool(flags.get(name)) for name in ("special", "lstrip", "rstrip"))
+                self.added[text] = AddedToken(id=number, content=text, special=special, lstrip=lstrip, rstrip=rstrip)
                 self._unknown_to_host[number], self.size = text, max(self.size, number + 1)
 
         for number, entry in folder.tokenizer.get("added_tokens_decoder", {}).items():
-            add(int(number), entry["content"], bool(entry.get("lstrip")), bool(entry.get("rstrip")))
+            add(int(number), entry["content"], entry)
+        for text, number in zip(self._listed, await self.host.token_ids(self.ref, [*self._listed]), strict=True):
+            if number is None:
+                add(self.size, text, {"special": True})
         for text in family.added_tokens(folder, self.size):
-            add(self.size, text)
+            add(self.size, text, {"special": True})
 
     async def _find_control_tokens(self, folder: Folder, family: Family) -> None:
-        """Control tokens are the special ones, and the added ones that the template or the family writes."""
-        listed = [*self.named.values(), *map(_content, folder.tokenizer.get("additional_special_tokens", ()))]
+        """Control tokens are the special ones, and the added ones that the template or the family writes.
+
+        The family's words are never among them, so a message may hold those.
+        """
+        words = set(family.words)
+        listed = [text for text in self._listed if text not in words]
         written = "\0".join([*family.templates(folder).values(), *family.tags.values(), *family.markers, *listed])
         for text, token in self.added.items():
-            if not text.isspace() and (token["special"] or text in written):
+            if not text.isspace() and text not in words and (token["special"] or text in written):
                 self.control[text] = token["id"]
-        self.special = {token["id"] for text, token in self.added.items() if token["special"] or text in listed}
+        self.special = {token["id"] for text, token in self.added.items() if token["special"] or text in self._listed}
 
         tags = [tag for tag in family.tags.values() if not any(text in tag for text in self.control)]
         others = [text for text in dict.fromkeys([*listed, *tags]) if text and text not in self.control]
@@ -96,10 +111,15 @@ class Tokenizer:
             self.prefix, self.suffix = ([self.control[t]] if t in self.control else [] for t in family.frame)
 
     async def _find_words(self, family: Family) -> None:
-        words = [word for word in family.words if word not in self.added]
-        numbers = await self.host.token_ids(self.ref, words) if words else []
-        self._words = {word: number for word, number in zip(words, numbers, strict=True) if number is not None}
+        """Tokens that plain text may spell, and that the host would not match."""
+        added = {text: token["id"] for text, token in self.added.items() if text not in self.control}
+        unmatched = self.special | self._unknown_to_host.keys()
+        others = [word for word in family.words if word not in self.added]
+        numbers = await self.host.token_ids(self.ref, others) if others else []
+        self._words = {word: number for word, number in zip(others, numbers, strict=True) if number is not None}
+        self._words |= {text: n for text, n in added.items() if n in unmatched and not text.isspace()}
         self._word_pattern = alternatives(self._words)
+        self.has_special_markup = any(added.get(word) in self.special for word in family.words)
 
     def split(self, text: str) -> list[str]:
         """Plain text and control tokens in turn, starting and ending with plain text, which may be empty."""

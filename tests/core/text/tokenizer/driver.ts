@@ -7,11 +7,11 @@ import { Tokenizer } from "../../../../js/worker/tokenizer/tokenizer";
 const { file, overrides, tiktoken, calls } = JSON.parse(readFileSync(0, "utf8"));
 try {
   const tokenizer = new Tokenizer(readFileSync(file), overrides, tiktoken);
-  const results = calls.map(([name, ...args]) => {
+  const results = [];
+  for (const [name, ...args] of calls) {
     const member = tokenizer[name === "token_ids" ? "tokenIds" : name];
-    const result = typeof member === "function" ? member.apply(tokenizer, args) : member;
-    return result ?? null;
-  });
+    results.push((typeof member === "function" ? await member.apply(tokenizer, args) : member) ?? null);
+  }
   console.log(JSON.stringify({ results }));
 } catch (error) {
   if (!(error instanceof HostFailure)) throw error;

@@ -154,3 +154,10 @@ def test_a_million_characters_in_one_run(python, node, build, unit):
     """Quadratic work would not end at this length."""
     data, calls = build(added=["<table>"]), [("encode", [unit * (1_000_000 // len(unit))], True)]
     assert node(data, calls) == python(data, calls)
+
+
+@pytest.mark.parametrize("build", [vocabularies.byte_level, vocabularies.sentencepiece])
+def test_long_words_are_cut_only_where_nothing_merges(python, node, build):
+    letters = ["the", "picture", "你好", "é", "𠀀", "東", "assistant"]
+    calls = [("encode", ["".join(random.Random(seed).choices(letters, k=15_000)) for seed in range(3)], True)]
+    assert node(build(), calls) == python(build(), calls)

@@ -6,8 +6,9 @@ import pytest
 import tokenizers
 from transformers import AutoTokenizer
 
+from inlaid import InlaidError, Processor
 from inlaid.native.tokenizer import Tokenizer
-from support import vocabularies
+from support import families, vocabularies
 from support.overrides import overrides_for
 from support.strings import awkward
 
@@ -66,3 +67,26 @@ def test_stand_ins(tmp_path, model_type, tokenizer_class, build, listed):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
     assert_matches_transformers(tmp_path, model_type)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"extra_special_tokens": ["<new>", "<other>"]},
+        {"extra_special_tokens": {"new_token": "<new>"}},
+        {"additional_special_tokens": ["<other>", "<new>"], "mask_token": "<mask>"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["llava", "qwen2"])
+def test_special_tokens_that_only_the_config_names(tmp_path, name, config):
+    folder, text = families.build(name, tmp_path, tokenizer_config=config), "<new> a <other>b<mask>"
+    processor, reference = Processor.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    ids = processor.apply(text)["input_ids"][0].tolist()
+    assert ids == reference(text).input_ids
+    assert processor.decode(ids) == reference.decode(ids)
+
+
+def test_a_tokenizer_that_would_spell_out_its_tags_is_refused(tmp_path):
+    with pytest.raises(InlaidError, match="split_special_tokens"):
+        Processor.from_pretrained(families.build("llava", tmp_path, tokenizer_config={"split_special_tokens": True}))
