@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from inlaid.errors import InlaidError, InputError
 
 if TYPE_CHECKING:
-    from inlaid.core.generation.completion import Reply
     from inlaid.core.outputs.inputs import Inputs
+    from inlaid.core.reply.results import Reply
     from inlaid.native.api import Encoder, Model, Processor, Stream
 
 __all__ = ["Encoder", "InlaidError", "InputError", "Inputs", "Model", "Processor", "Reply", "Stream"]
 
-_HOMES = {"Inputs": "core.outputs.inputs", "Reply": "core.generation.completion"}
+_HOMES = {"Inputs": "core.outputs.inputs", "Reply": "core.reply.completion"}
 
 
 def __getattr__(name: str) -> Any:

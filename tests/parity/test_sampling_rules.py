@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from inlaid.core.generation.options import Sampling
-from inlaid.core.generation.sampling import Sampler
+from inlaid.core.reply.options import Sampling
+from inlaid.core.reply.sampling import Sampler
 
 pytestmark = pytest.mark.parity
 

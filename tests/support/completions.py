@@ -3,8 +3,8 @@
 import numpy as np
 
 from inlaid import Processor
-from inlaid.core.generation.completion import Completions
 from inlaid.core.progress import Progress
+from inlaid.core.reply.completion import Completions
 from inlaid.native.sync import run_sync
 from support.conversations import user
 

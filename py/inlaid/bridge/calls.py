@@ -12,13 +12,13 @@ from typing import Any, cast
 from inlaid.bridge import wire
 from inlaid.bridge.tasks import JavaScriptHost
 from inlaid.core.folder import Folder
-from inlaid.core.generation.options import Sampling
 from inlaid.core.host import Host
 from inlaid.core.host.values import Part
 from inlaid.core.options import Chat, Limits, Loading, Request, Running
 from inlaid.core.outputs.inputs import Inputs, merge
 from inlaid.core.processor import Processor
 from inlaid.core.progress import Progress
+from inlaid.core.reply.options import Sampling
 from inlaid.core.validation import refuse_unknown
 from inlaid.errors import InlaidError
 from inlaid.families import choose

@@ -10,7 +10,6 @@ from inlaid import families
 from inlaid.core import processor
 from inlaid.core.folder import Folder
 from inlaid.core.generation import encoder, model
-from inlaid.core.generation.completion import Reply, TokenEvent
 from inlaid.core.generation.sequence import Sequence as CoreSequence
 from inlaid.core.host.values import Array
 from inlaid.core.options import Loading, Running
@@ -18,6 +17,7 @@ from inlaid.core.outputs.dummy import dummy_inputs
 from inlaid.core.outputs.inputs import Inputs
 from inlaid.core.outputs.inspection import inspect
 from inlaid.core.progress import Progress
+from inlaid.core.reply.results import Reply, TokenEvent
 from inlaid.core.validation import Count, conform, refuse_unknown
 from inlaid.errors import InlaidError, InputError
 from inlaid.native.checkpoints import runnable

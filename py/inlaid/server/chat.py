@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from inlaid.core.generation.completion import Reply
+from inlaid.core.reply.results import Reply
 from inlaid.errors import InputError
 from inlaid.server.caller import Caller, Calling, check_name
 from inlaid.server.errors import Json, describe, dump

@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from inlaid.core.generation.completion import Reply
+from inlaid.core.reply.results import Reply
 from inlaid.native.api import Model
 from inlaid.server.work import Work
 

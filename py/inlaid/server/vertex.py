@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from inlaid.core.generation.options import Sampling
+from inlaid.core.reply.options import Sampling
 from inlaid.errors import InputError
 from inlaid.families.vertex import Instance
 from inlaid.server.caller import Calling

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from inlaid.core.generation.logprobs import Logprob
+from inlaid.core.reply.logprobs import Logprob
 from inlaid.export import export
 from support.conversations import parts_of
 from support.golden import STEPS, feature_sample

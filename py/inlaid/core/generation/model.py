@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from inlaid.core.family.batch import Batch, embedded_positions
-from inlaid.core.generation.completion import Completions, Reply
 from inlaid.core.generation.decoder import Decoder
 from inlaid.core.generation.encoder import Encoder
 from inlaid.core.generation.features import key
@@ -21,6 +20,8 @@ from inlaid.core.options import Request, Running
 from inlaid.core.outputs.collate import Prepared, pad
 from inlaid.core.processor import Options, Processor
 from inlaid.core.progress import Progress
+from inlaid.core.reply.completion import Completions
+from inlaid.core.reply.results import Reply
 from inlaid.core.request.call import Call
 from inlaid.core.validation import show
 from inlaid.errors import InputError

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.generation.completion import Completion, Reply, TokenEvent
 from inlaid.core.generation.decoder import Decoder, Features
 from inlaid.core.generation.features import EncodeJob, Encoding, VisionEncoder
 from inlaid.core.generation.prefix_cache import Exchange, History, Prefix, Snapshots
 from inlaid.core.generation.state import State
 from inlaid.core.host.values import Array, Tensor
 from inlaid.core.progress import Progress
+from inlaid.core.reply.completion import Completion
+from inlaid.core.reply.results import Reply, TokenEvent
 
 SNAPSHOTS = 4  # Beside the one at its end, a chat keeps this many, for edits of its latest turns.
 

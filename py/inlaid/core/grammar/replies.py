@@ -6,18 +6,18 @@ from functools import cache
 from typing import Any
 
 from inlaid.core.family.markup import Reasoning
-from inlaid.core.generation.form import Form
 from inlaid.core.grammar.automaton import Automaton
 from inlaid.core.grammar.expressions import EMPTY, NOTHING, Expression, chain, choice, optional, repeat
 from inlaid.core.grammar.patterns import pattern
 from inlaid.core.grammar.schema import DEEPEST, Compiler
+from inlaid.core.reply.output_format import OutputFormat
 from inlaid.errors import InputError
 
 _INDEX = re.compile("0|[1-9][0-9]{0,8}")
 _NEWLINES = repeat(chain("\n"), 0, 2)
 
 
-def body(form: Form) -> Expression:
+def body(form: OutputFormat) -> Expression:
     """What follows any reasoning."""
     automaton = Automaton()
     if not form.tools:
@@ -43,7 +43,7 @@ def _reasoning(closing: str) -> Expression:
     return chain(Automaton().without(closing), closing, _NEWLINES)
 
 
-def _content(form: Form, automaton: Automaton) -> Expression:
+def _content(form: OutputFormat, automaton: Automaton) -> Expression:
     if form.kind == "choices":
         return choice(*json.loads(form.source))
     if form.kind == "regex":
@@ -51,7 +51,7 @@ def _content(form: Form, automaton: Automaton) -> Expression:
     return _possible(Compiler(_schema(form.source), automaton).value(), _no_value("the schema"))
 
 
-def _calls(form: Form, automaton: Automaton) -> Expression:
+def _calls(form: OutputFormat, automaton: Automaton) -> Expression:
     syntax = form.syntax
     before, middle, after = syntax.call
     options = []

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from inlaid.core.family.markup import CallSyntax
-from inlaid.core.generation.options import Sampling
+from inlaid.core.reply.options import Sampling
 from inlaid.core.request.messages import plain_data
 from inlaid.core.validation import conform, refuse_unknown, show
 from inlaid.errors import InlaidError, InputError
@@ -18,7 +18,7 @@ _ANY_OBJECT = {"type": "object"}
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
-class Form(NamedTuple):
+class OutputFormat(NamedTuple):
     """Schemas are kept as JSON text, so that a form is the key of its compiled grammar."""
 
     kind: Literal["", "response_format", "choices", "regex"] = ""  # what constrains the text
@@ -38,7 +38,7 @@ class Form(NamedTuple):
         return not (self.kind or self.must_call)
 
 
-def read_form(options: Sampling, syntax: CallSyntax | None) -> Form:
+def read_format(options: Sampling, syntax: CallSyntax | None) -> OutputFormat:
     """A model with no `syntax` of its own calls a tool only when it must, in one that the grammar dictates."""
     given = {"response_format": _schema(options.response_format), "choices": options.choices, "regex": options.regex}
     kinds: Any = [name for name, value in given.items() if value is not None]
@@ -46,7 +46,7 @@ def read_form(options: Sampling, syntax: CallSyntax | None) -> Form:
         raise InputError("invalid_option", f"{' and '.join(kinds)} exclude each other")
     if options.choices is not None and not (options.choices and all(options.choices)):
         raise InputError("invalid_option", "choices must be one string or more, none of them empty")
-    form = Form(kinds[0], _json(given[kinds[0]], kinds[0])) if kinds else Form()
+    form = OutputFormat(kinds[0], _json(given[kinds[0]], kinds[0])) if kinds else OutputFormat()
 
     tools = functions(options)
     choice, name = _tool_choice(options.tool_choice)

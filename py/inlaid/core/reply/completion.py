@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inlaid.core.cache import Cache, ScopedCache
 from inlaid.core.family.markup import Reasoning
-from inlaid.core.generation.defaults import Defaults, stop_strings
-from inlaid.core.generation.detokenizer import Detokenizer, Stops
-from inlaid.core.generation.form import Form, functions, parameters, parse, read_form
-from inlaid.core.generation.logprobs import Logprob, logprob
-from inlaid.core.generation.options import Sampling
-from inlaid.core.generation.parser import Parser
-from inlaid.core.generation.reply import Reply, TokenEvent
-from inlaid.core.generation.sampling import Sampler
-from inlaid.core.generation.token_bytes import TokenBytes
-from inlaid.core.generation.transcript import Transcript
-from inlaid.core.generation.turns import Turn, find_turn, sort_specials
 from inlaid.core.host.values import Array
 from inlaid.core.options import Chat, Request
 from inlaid.core.processor import Processor
+from inlaid.core.reply.detokenizer import Detokenizer, Stops
+from inlaid.core.reply.generation_config import GenerationConfig, stop_strings
+from inlaid.core.reply.logprobs import Logprob, logprob
+from inlaid.core.reply.options import Sampling
+from inlaid.core.reply.output_format import OutputFormat, functions, parameters, parse, read_format
+from inlaid.core.reply.parser import Parser
+from inlaid.core.reply.results import Reply, TokenEvent
+from inlaid.core.reply.sampling import Sampler
+from inlaid.core.reply.token_bytes import TokenBytes
+from inlaid.core.reply.transcript import Transcript
+from inlaid.core.reply.turn import Turn, find_turn, sort_specials
 from inlaid.core.request.call import Call
 from inlaid.core.validation import show
 from inlaid.errors import InputError
@@ -29,16 +29,14 @@ from inlaid.errors import InputError
 if TYPE_CHECKING:  # the grammar is imported when a call first needs one
     from inlaid.core.grammar.constraint import Constraint, Grammar
 
-__all__ = ["Completion", "Completions", "Reply", "TokenEvent"]
-
 GRAMMAR_CACHE_BYTES = 64 << 20
 
 
-class Asked(NamedTuple):
+class ReplyRequest(NamedTuple):
     """A call's options for its replies, checked and compiled."""
 
     sampling: Sampling
-    form: Form
+    form: OutputFormat
     grammar: "Grammar | None"
     turn: Turn
     max_length: int | None  # the generation config's, where the call does not replace it
@@ -53,12 +51,12 @@ class Completions:
     """What a model's replies share."""
 
     def __init__(self, processor: Processor) -> None:
-        self.processor, self.defaults = processor, Defaults(processor)
+        self.processor, self.defaults = processor, GenerationConfig(processor)
         self._spelling = TokenBytes(processor.tokenizer)
         self._grammars = Cache(GRAMMAR_CACHE_BYTES)
         self._turns: dict[str, Turn] = {}
 
-    async def read(self, options: Mapping[str, Any]) -> tuple[Asked, dict[str, Any]]:
+    async def read(self, options: Mapping[str, Any]) -> tuple[ReplyRequest, dict[str, Any]]:
         """Sort a call's options into those of the reply, checked, and those that are left for the processor."""
         sampling, notes = self.defaults.updated(options), []
         rest = {name: value for name, value in options.items() if name not in Sampling.names()}
@@ -67,7 +65,7 @@ class Completions:
         turn = self._turns[name]
 
         shows_tools = bool(sampling.tools) and "tools" in turn.template.variables
-        form = read_form(sampling, turn.syntax if shows_tools else None)
+        form = read_format(sampling, turn.syntax if shows_tools else None)
         if sampling.tools and sampling.tool_choice != "none":
             if shows_tools:
                 rest["tools"] = options["tools"]
@@ -80,11 +78,11 @@ class Completions:
 
         grammar = self._compile(form, Request().updated(rest).scope) if form.enforced else None
         max_length = self.defaults.max_length if options.get("max_new_tokens") is None else None
-        return Asked(sampling, form, grammar, turn, max_length, notes), rest
+        return ReplyRequest(sampling, form, grammar, turn, max_length, notes), rest
 
-    async def start(self, asked: Asked, call: Call, prompt: Array, sample: int = 0) -> "Completion":
+    async def start(self, request: ReplyRequest, call: Call, prompt: Array, sample: int = 0) -> "Completion":
         """A reply to the decoder's `prompt`. `sample` counts the replies to one request, which draw differently."""
-        sampling, form, turn, tokenizer = asked.sampling, asked.form, asked.turn, self.processor.tokenizer
+        sampling, form, turn, tokenizer = request.sampling, request.form, request.turn, self.processor.tokenizer
         if sampling.seed is not None:
             sampling = sampling.updated({"seed": sampling.seed + sample})
         (last,) = await self._spelling.of([max(int(prompt[-1]), 0)])
@@ -96,22 +94,22 @@ class Completions:
         markup = [*(reasoning.texts if reasoning else ()), *(form.syntax.texts if form.tools else ())]
         specials = sort_specials(tokenizer, turn, sampling, markup, stops)
 
-        max_tokens, constraint = self._room(asked, len(prompt)), None
-        if asked.grammar:
+        max_tokens, constraint = self._room(request, len(prompt)), None
+        if request.grammar:
             from inlaid.core.grammar.constraint import Alphabet, Constraint
             from inlaid.core.grammar.replies import opening
 
             encode = partial(self._spelling.encode, markers=specials.markers)
             alphabet = Alphabet(await self._spelling.table(), specials.barred, specials.ends, encode)
-            constraint = Constraint(opening(lead, reasoning, within), asked.grammar, alphabet, max_tokens)
+            constraint = Constraint(opening(lead, reasoning, within), request.grammar, alphabet, max_tokens)
 
         schemas = {name: parameters(function) for name, function in functions(sampling).items()}
         parser = Parser(reasoning, within, form, schemas) if markup else None
         salt = f"{sample} {sha256(prompt.astype('int64').tobytes()).hexdigest()}" if form.tools else ""
         transcript = Transcript(Detokenizer(self._spelling, specials.hidden, lead), parser, Stops(stops), salt)
-        return Completion(asked, Sampler(sampling, prompt, specials.ends), constraint, transcript, max_tokens)
+        return Completion(request, Sampler(sampling, prompt, specials.ends), constraint, transcript, max_tokens)
 
-    def _compile(self, form: Form, scope: str | None) -> "Grammar":
+    def _compile(self, form: OutputFormat, scope: str | None) -> "Grammar":
         from inlaid.core.grammar.constraint import Grammar
         from inlaid.core.grammar.replies import body
 
@@ -121,11 +119,11 @@ class Completions:
         cache.put(form, value=grammar, size=grammar.nbytes + 200 * len(form.source + form.enforced_tools))
         return grammar
 
-    def _room(self, asked: Asked, length: int) -> int:
-        if (limit := asked.max_length) and limit <= length:
+    def _room(self, request: ReplyRequest, length: int) -> int:
+        if (limit := request.max_length) and limit <= length:
             problem = f"the prompt has {length} tokens, and the generation config's max_length is {limit}"
             raise InputError("too_long", f"{problem}: give max_new_tokens", {"length": length, "max_length": limit})
-        return min(asked.max_new_tokens, min(limit or 2**53, (self.processor.context or 2**53) + 1) - length)
+        return min(request.max_new_tokens, min(limit or 2**53, (self.processor.context or 2**53) + 1) - length)
 
 
 def _reasoning_arguments(effort: str, turn: Turn) -> dict[str, Any]:
@@ -141,13 +139,20 @@ class Completion:
     """It knows nothing of the decoder. Its owner runs the tokens that `advance` adds, and brings the next logits."""
 
     def __init__(
-        self, asked: Asked, sampler: Sampler, constraint: "Constraint | None", transcript: Transcript, max_tokens: int
+        self,
+        request: ReplyRequest,
+        sampler: Sampler,
+        constraint: "Constraint | None",
+        transcript: Transcript,
+        max_tokens: int,
     ) -> None:
         self.token_ids: list[int] = []
         self.max_tokens = max_tokens
         self.finish_reason: str | None = None
-        self._asked, self._sampler, self._constraint, self._transcript = asked, sampler, constraint, transcript
-        self._logprobs: list[Logprob] | None = [] if asked.sampling.logprobs or asked.sampling.top_logprobs else None
+        self._request, self._sampler, self._constraint, self._transcript = request, sampler, constraint, transcript
+        self._logprobs: list[Logprob] | None = (
+            [] if request.sampling.logprobs or request.sampling.top_logprobs else None
+        )
         self._forced: deque[int] = deque()  # tokens that the grammar has accepted, and that are still to be added
         self._parsed: Any = None
 
@@ -157,14 +162,14 @@ class Completion:
         # Only the last position's logits come back, so with logprobs the forced tokens take a step each.
         while self._forced and not self.finish_reason and self._logprobs is None:
             events.append(await self._add(self._forced.popleft(), None, logits))
-        if self.finish_reason == "stop" and self._asked.form.kind == "response_format":
-            self._parsed = parse(self._transcript.text, self._asked.sampling.response_format)
+        if self.finish_reason == "stop" and self._request.form.kind == "response_format":
+            self._parsed = parse(self._transcript.text, self._request.sampling.response_format)
         return events
 
     def reply(self, **usage: Any) -> Reply:
         """The finished reply. `usage` has the fields that only the engine knows."""
         assert self.finish_reason
-        notes = list(self._asked.notes)
+        notes = list(self._request.notes)
         if self._constraint and self._constraint.cut_short:
             notes.append("a string or a list was ended for the model, having taken most of max_new_tokens")
         return Reply(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from inlaid.core.generation.options import Sampling
 from inlaid.core.processor import Processor
+from inlaid.core.reply.options import Sampling
 from inlaid.core.validation import Count, Whole, conform, show
 from inlaid.errors import InputError
 
@@ -28,7 +28,7 @@ UNSUPPORTED: Mapping[str, Any] = {
 _UNSET_MAX_LENGTH = 20  # transformers' own default, which its older versions wrote into every config
 
 
-class Defaults:
+class GenerationConfig:
     def __init__(self, processor: Processor) -> None:
         folder, tokenizer, where = processor.folder, processor.tokenizer, "the generation config's "
         # Where special tokens are markup, such as a box's corners, they are the answer.

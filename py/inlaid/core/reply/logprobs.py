@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inlaid.core.generation.sampling import best_token
-from inlaid.core.generation.token_bytes import TokenBytes
 from inlaid.core.host.values import Array
+from inlaid.core.reply.sampling import best_token
+from inlaid.core.reply.token_bytes import TokenBytes
 
 FLOOR = -9999.0  # stands for an impossible token, because JSON has no infinity
 

@@ -4,10 +4,10 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from inlaid.core.generation.call_reader import Call
-from inlaid.core.generation.detokenizer import Detokenizer, Stops
-from inlaid.core.generation.parser import Parser
-from inlaid.core.generation.reply import TokenEvent
+from inlaid.core.reply.detokenizer import Detokenizer, Stops
+from inlaid.core.reply.parser import Parser
+from inlaid.core.reply.results import TokenEvent
+from inlaid.core.reply.tool_calls import Call
 
 
 class Transcript:

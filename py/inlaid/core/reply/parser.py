@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from inlaid.core.family.markup import Reasoning
-from inlaid.core.generation.call_reader import Call, Malformed, read_calls
-from inlaid.core.generation.detokenizer import partial_start
-from inlaid.core.generation.form import Form
+from inlaid.core.reply.detokenizer import partial_start
+from inlaid.core.reply.output_format import OutputFormat
+from inlaid.core.reply.tool_calls import Call, Malformed, read_calls
 
 
 class Sorted(NamedTuple):
@@ -19,7 +19,9 @@ class Sorted(NamedTuple):
 
 
 class Parser:
-    def __init__(self, reasoning: Reasoning | None, within: bool, form: Form, schemas: Mapping[str, Any]) -> None:
+    def __init__(
+        self, reasoning: Reasoning | None, within: bool, form: OutputFormat, schemas: Mapping[str, Any]
+    ) -> None:
         """The reply starts `within` its reasoning if the prompt has opened that. `schemas` are the tools'."""
         self._reasoning, self._within, self._schemas = reasoning, within, schemas
         self._syntax, self._constrained = form.syntax if form.tools else None, bool(form.kind)

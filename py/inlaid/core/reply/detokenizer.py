@@ -3,7 +3,7 @@
 from codecs import getincrementaldecoder
 from collections.abc import Sequence, Set
 
-from inlaid.core.generation.token_bytes import TokenBytes
+from inlaid.core.reply.token_bytes import TokenBytes
 
 
 class Detokenizer:

@@ -6,8 +6,8 @@ from random import Random
 
 import numpy as np
 
-from inlaid.core.generation.options import Sampling
 from inlaid.core.host.values import Array
+from inlaid.core.reply.options import Sampling
 from inlaid.errors import InlaidError, InputError
 
 

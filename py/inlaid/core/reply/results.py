@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from inlaid.core.generation.logprobs import Logprob
+from inlaid.core.reply.logprobs import Logprob
 
 
 class Reply(NamedTuple):

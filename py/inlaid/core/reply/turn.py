@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from inlaid.core.family.markup import CallSyntax, Reasoning
-from inlaid.core.generation.options import Sampling
 from inlaid.core.host.values import Array
 from inlaid.core.processor import Processor
 from inlaid.core.progress import Progress
+from inlaid.core.reply.options import Sampling
 from inlaid.core.text.template import Template
 from inlaid.core.text.tokenizer import Tokenizer
 from inlaid.errors import InputError
