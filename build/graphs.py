@@ -13,7 +13,7 @@ import onnx
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 FUSED_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
-FLOAT, DOUBLE, UINT8, FLOAT16 = 1, 11, 2, 10
+FLOAT, DOUBLE, UINT8, FLOAT16, INT32 = 1, 11, 2, 10, 6
 
 
 class Mix(NamedTuple):
@@ -182,6 +182,113 @@ def pack(output: str, divides: bool) -> Scan:
     )
 
 
+def component(axis: str, rows: str, deep: bool) -> str:
+    """`{rows}_samples`: some rows of one component, as floats. A `deep` sample may have a high byte."""
+    low = f"""
+        {rows}_lines = Gather(flat, {rows})
+        {rows}_bytes = Slice({rows}_lines, {axis}_start, {axis}_stop, second, {axis}_step)
+        {rows}_{"low" if deep else "samples"} = Cast<to = {FLOAT}>({rows}_bytes)"""
+    high = f"""
+        {rows}_high_bytes = Slice({rows}_lines, {axis}_high_start, {axis}_high_stop, second, {axis}_step)
+        {rows}_high = Cast<to = {FLOAT}>({rows}_high_bytes)
+        {rows}_weighted = Mul({rows}_high, high_weight)
+        {rows}_samples = Add({rows}_low, {rows}_weighted)"""
+    return low + high * deep
+
+
+def yuv(fixed: bool, finish: str = "mixed = QuantizeLinear(signal, one)", inputs: str = "") -> Scan:
+    """Luma and chroma to RGB. `fixed` is FFmpeg's fixed-point short cut, which floors each term and repeats chroma;
+    otherwise chroma is interpolated. Nothing that is inexact may be fused or reordered, so all runtimes round alike."""
+    body = """
+        second = Constant<value = int64[1] {1}>()
+        one = Constant<value = float {1}>()
+        quarter = Constant<value = float {0.25}>()"""
+    scanned, corners = {}, 'coordinate_transformation_mode = "asymmetric"'
+    for axis in "yuv":
+        scanned[f"{axis}_row"] = "int32[?]"
+        inputs += f", int64[5] {axis}_bounds, float[1, 1, 1, 1] {axis}_zero, float[1, ?, 1, 1] {axis}_gain"
+        bounds = ", ".join(f"{axis}_{name}" for name in ("start", "stop", "high_start", "high_stop", "step"))
+        body += f" {bounds} = Split<num_outputs = 5>({axis}_bounds) {component(axis, f'{axis}_row', not fixed)}"
+        samples = f"{axis}_row_samples"
+        if axis != "y" and not fixed:
+            scanned[f"far_{axis}_row"] = "int32[?]"
+            body += f"""{component(axis, f"far_{axis}_row", True)}
+                {axis}_gap = Sub(far_{samples}, {samples})
+                {axis}_pull = Mul({axis}_gap, quarter)
+                {axis}_blend = Add({samples}, {axis}_pull)"""
+            samples = f"{axis}_blend"
+        body += f" {axis}_signed = Sub({samples}, {axis}_zero)"
+        if fixed:
+            body += f" {axis}_product = Mul({axis}_signed, {axis}_gain) {axis}_term = Floor({axis}_product)"
+        elif axis == "y":
+            body += " y_term = Mul(y_signed, y_gain)"
+        else:  # before the gain, while halves and quarters are exact
+            body += f"""
+                {axis}_wide = Resize<{corners}, mode = "linear">({axis}_signed, "", repeats)
+                {axis}_term = Mul({axis}_wide, {axis}_gain)"""
+    widen = f'Resize<{corners}, nearest_mode = "floor">(chroma, "", repeats)' if fixed else "Identity(chroma)"
+    body += f"""
+        chroma = Add(u_term, v_term)
+        repeated = {widen}
+        zero = Constant<value = int64[1] {{0}}>()
+        last = Constant<value = int64[1] {{3}}>()
+        fitted = Slice(repeated, zero, width, last)
+        signal = Add(y_term, fitted)
+        {finish}
+        strip = Flatten<axis = 3>(mixed)"""
+    return Scan(scanned, body, inputs + ", float[4] repeats, int64[1] width" + ", float[1] high_weight" * (not fixed))
+
+
+def look_up(name: str, table: str, place: str, last: int) -> str:
+    """`name`: the entries of a table that lie nearest to `place`."""
+    return f"""
+        {name}_last = Constant<value = float {{{last}}}>()
+        {name}_inside = Clip({place}, nought, {name}_last)
+        {name}_nearest = Add({name}_inside, half)
+        {name}_index = Cast<to = {INT32}>({name}_nearest)
+        {name}_indices = Reshape({name}_index, line)
+        {name}_entries = GatherElements({table}, {name}_indices)
+        {name}_shape = Shape({place})
+        {name} = Reshape({name}_entries, {name}_shape)"""
+
+
+# `inlaid.core.pixels.colour` has the steps. The brightest channel is compressed and the others follow, so hues hold.
+TONE_MAP = f"""
+    nought = Constant<value = float {{0}}>()
+    half = Constant<value = float {{0.5}}>()
+    line = Constant<value = int64[1] {{-1}}>()
+    {look_up("scene", "linear", "signal", 4095)}
+    shares = Mul(scene, luminance)
+    red_share, green_share, blue_share = Split<axis = 1, num_outputs = 3>(shares)
+    two_shares = Add(red_share, green_share)
+    brightness = Add(two_shares, blue_share)
+    {look_up("lift", "boost", "brightness", 65535)}
+    wide = Mul(scene, lift)
+    wide_red, wide_green, wide_blue = Split<axis = 1, num_outputs = 3>(wide)
+    of_red, of_green, of_blue = Split<num_outputs = 3>(gamut)
+    from_red = Mul(wide_red, of_red)
+    from_green = Mul(wide_green, of_green)
+    from_blue = Mul(wide_blue, of_blue)
+    from_two = Add(from_red, from_green)
+    light = Add(from_two, from_blue)
+    red, green, blue = Split<axis = 1, num_outputs = 3>(light)
+    brightest = Max(red, green, blue, knee)
+    excess = Sub(brightest, knee)
+    bent = Mul(excess, bend)
+    divisor = Add(bent, one)
+    kept = Div(excess, divisor)
+    compressed = Add(kept, knee)
+    shown = Min(compressed, one)
+    ratio = Div(shown, brightest)
+    steps = Constant<value = float {{65535}}>()
+    scale = Mul(ratio, steps)
+    place = Mul(light, scale)
+    {look_up("mixed", "levels", "place", 65535)}"""
+TONE_TABLES = (
+    ", float[?] linear, float[1, 3, 1, 1] luminance, float[?] boost, float[3, 3, 1, 1] gamut, float[1] knee,"
+    " float[1] bend, uint8[?] levels"
+)
+
 TURN = Scan(
     {"start": "int64[1]", "stop": "int64[1]"},
     """
@@ -249,6 +356,9 @@ GRAPHS = {
     **{name: scans(step) for name, step in (ALONG | ACROSS).items()},
     **{f"{first}_{second}": scans(ALONG[first], ACROSS[second]) for first in ALONG for second in ACROSS},
     "flatten": scans(along(FLATTEN, ", int32[?, 1] alpha")),
+    "yuv_fixed": scans(yuv(fixed=True)),
+    "yuv": scans(yuv(fixed=False)),
+    "yuv_hdr": scans(yuv(False, TONE_MAP, TONE_TABLES)),
     "turn": scans(TURN),
     "border": BORDER,
     "same": SAME,

@@ -3,11 +3,11 @@
 import { HostFailure, type Pictures } from "../worker/host";
 import { type Library, readClip, readFrames } from "../worker/media/clips";
 
-export const probeVideo: Pictures["probeVideo"] = async (bytes, format) => readClip(await load(), bytes, format);
+export const probeVideo: Pictures["probeVideo"] = async (bytes, file) => readClip(await load(), bytes, file);
 
-export const frames: Pictures["frames"] = async function* (bytes, format, indices) {
+export const frames: Pictures["frames"] = async function* (bytes, file, indices) {
   // Looking for a hardware decoder writes a line to stderr for each kind that is missing.
-  yield* readFrames(await load(), bytes, format, indices, { hardwareAcceleration: "prefer-software" });
+  yield* readFrames(await load(), bytes, file, indices, { hardwareAcceleration: "prefer-software" });
 };
 
 async function load(): Promise<Library> {

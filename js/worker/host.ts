@@ -43,14 +43,43 @@ export interface Decoded {
   free?(): void;
 }
 
+/** In the code points of ITU-T H.273. */
+export interface Colour {
+  primaries: number;
+  transfer: number;
+  matrix: number;
+  full_range: boolean;
+}
+
+/** A video frame before it is RGB: its planes one below the other, in `lines` of `stride` bytes. */
+export interface Planes extends Size {
+  data: Uint8Array;
+  lines: number;
+  stride: number;
+  bits: number;
+  subsampling: readonly [across: number, down: number];
+  paired: boolean;
+  colour: Colour;
+  free(): void;
+}
+
+export interface ClipFile {
+  format: string;
+  aspect_in_bitstream: boolean;
+  edit_lists: number[];
+}
+
 export interface Clip extends Size {
+  track: number;
+  pixel_aspect: [across: number, down: number];
   orientation: number;
-  times: number[];
+  ticks: number[];
+  time_base: [over: number, under: number];
 }
 
 /** One platform's decoders. None of them changes or detaches the bytes it is given. */
 export interface Pictures {
   decode(file: Bytes, container: Container): Promise<Decoded>;
-  probeVideo(file: Bytes, format: string): Promise<Clip>;
-  frames(file: Bytes, format: string, indices: number[]): AsyncGenerator<Decoded>;
+  probeVideo(bytes: Bytes, file: ClipFile): Promise<Clip>;
+  frames(bytes: Bytes, file: ClipFile, indices: number[]): AsyncGenerator<Decoded | Planes>;
 }

@@ -1,9 +1,7 @@
 """The core's reading of a file and CPython's decoders, joined as a call joins them. Failures stay `HostFailure`s."""
 
-from inlaid.core.media.formats.clips import frame_rate
-from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.sources import Opened
-from inlaid.native import sources, video
+from inlaid.native import sources
 from inlaid.native.host import NativeHost
 
 
@@ -24,13 +22,3 @@ def probe(source):
 
 def decode(source):
     return run(_opened(source).decode())
-
-
-def probe_video(data):
-    clip = video.probe_video(data, run(_opened(data).clip_format("")))
-    size = upright(clip["width"], clip["height"], clip["orientation"])
-    return size | {"times": clip["times"], "rate": frame_rate(clip["times"])}
-
-
-def frames(data, indices):
-    return video.frames(data, run(_opened(data).clip_format("")), indices)

@@ -1,9 +1,18 @@
 """Small video files in which every frame can be told from the others."""
 
 import io
+import math
+import struct
 from fractions import Fraction
 
 import numpy as np
+
+LOSSLESS = {
+    "libvpx-vp9": {"lossless": "1"},
+    "libx264": {"qp": "1"},  # 0 would need a profile that few decoders have
+    "libx265": {"x265-params": "lossless=1:bframes=0:log-level=none"},
+    "libsvtav1": {"svtav1-params": "lossless=1"},
+}
 
 
 def video_frame(index, width=96, height=64):
@@ -71,3 +80,63 @@ def make_video(
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
     return file.getvalue()
+
+
+def encoded(planes, layout, *, codec="libvpx-vp9", container="mp4", aspect=None, **colour):
+    """One frame, with next to no loss. `planes` are its samples, and `colour` has the codec's H.273 code points."""
+    import av
+
+    file, (height, width) = io.BytesIO(), planes[0].shape
+    frame = av.VideoFrame(width, height, layout)
+    for plane, samples in zip(frame.planes, planes, strict=True):
+        rows = np.frombuffer(plane, "<u2" if layout.endswith("le") else np.uint8).reshape(plane.height, -1)
+        rows[:, : plane.width] = samples
+    with av.open(file, "w", container) as output:
+        stream = output.add_stream(codec, rate=30, options=LOSSLESS[codec])
+        stream.width, stream.height, stream.pix_fmt = width, height, layout
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
+        for name, value in colour.items():
+            setattr(stream.codec_context, name, value)
+            setattr(frame, name, value)
+        output.mux([*stream.encode(frame), *stream.encode()])
+    return file.getvalue()
+
+
+def remuxed(data, container="mp4", shift=0, timeless=False, skip=0):
+    """The same packets, `shift` frames earlier. If `timeless`, each is shown when it is decoded, as a raw stream's.
+
+    The first `skip` packets are left out.
+    """
+    import av
+
+    file = io.BytesIO()
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", container) as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(packet for packet in source.demux() if packet.size):
+            step = int(1 / (30 * packet.time_base))
+            pts, dts = (number * step,) * 2 if timeless else (packet.pts, packet.dts)
+            packet.pts, packet.dts, packet.stream = pts - shift * step, dts - shift * step, stream
+            if number >= skip:
+                output.mux(packet)
+    return file.getvalue()
+
+
+def with_edits(data, segments):
+    """An MP4 from `make_video` with another edit list: the first frame, frame count and speed of each segment.
+
+    A first frame of None is a pause. Lengths are rounded up to milliseconds, as muxers round them.
+    """
+    at = data.rindex(b"elst") - 4
+    (size,), (delay,) = struct.unpack_from(">I", data, at), struct.unpack_from(">i", data, at + 20)
+    step = struct.unpack_from(">I", data, data.rindex(b"mdhd") + 16)[0] // 30
+    entries = b"".join(
+        struct.pack(">IiI", math.ceil(count / 0.03 / speed), -1 if first is None else delay + first * step, speed << 16)
+        for first, count, speed in segments
+    )
+    edited = bytearray(data)
+    edited[at : at + size] = struct.pack(">I4sII", 16 + len(entries), b"elst", 0, len(segments)) + entries
+    for parent in (b"moov", b"trak", b"edts"):
+        start = data.rindex(parent) - 4
+        struct.pack_into(">I", edited, start, int.from_bytes(data[start : start + 4]) + len(edited) - len(data))
+    return bytes(edited)

@@ -1,25 +1,36 @@
 /** Video files through mediabunny, in Node and the browser. */
 import type * as Mediabunny from "mediabunny";
-import type { Input, VideoSinkDecoderOptions } from "mediabunny";
-import { type Bytes, type Clip, type Decoded, HostFailure } from "../host";
+import type { Input, VideoSample, VideoSampleSink, VideoSinkDecoderOptions } from "mediabunny";
+import { type Bytes, type Clip, type ClipFile, type Decoded, HostFailure, type Planes } from "../host";
+import { readBitstream } from "./bitstream";
 import { exifOrientation, failAsDamaged } from "./decoding";
-import { toRgb } from "./yuv";
+import { samplesOf } from "./planes";
 
 /** The parts of mediabunny that are used, so that a bundle can leave out the rest. */
 export type Library = Pick<
   typeof Mediabunny,
-  "BufferSource" | "EncodedPacketSink" | "Input" | "VideoSampleSink" | "MATROSKA" | "MP4" | "QTFF" | "WEBM"
+  "CustomSource" | "EncodedPacketSink" | "Input" | "VideoSampleSink" | "MATROSKA" | "MP4" | "QTFF" | "WEBM"
 >;
 
-export async function readClip(library: Library, bytes: Bytes, format: string): Promise<Clip> {
-  const input = open(library, bytes, format);
+const FREE = new TextEncoder().encode("free");
+
+export async function readClip(library: Library, bytes: Bytes, file: ClipFile): Promise<Clip> {
+  const input = open(library, bytes, file);
   try {
-    const { track, stamps, ...frame } = await describe(library, input);
-    // Whole ticks are subtracted, so that the times are the very numbers that CPython gets.
+    const { track, stamps } = await timeline(library, input);
     const resolution = await track.getTimeResolution();
-    const ticks = (stamp = 0) => Math.round(stamp * resolution);
-    const times = stamps.map((stamp) => (ticks(stamp) - ticks(stamps[0])) / resolution);
-    return { ...frame, times };
+    // mediabunny reads a bitstream's own aspect only in an MP4.
+    const stated = file.aspect_in_bitstream ? (await readBitstream(track, null)).aspect : undefined;
+    const aspect = stated ?? (await track.getPixelAspectRatio());
+    return {
+      track: track.id,
+      width: await track.getCodedWidth(),
+      height: await track.getCodedHeight(),
+      pixel_aspect: aspect.num && aspect.den ? [aspect.num, aspect.den] : [1, 1],
+      orientation: exifOrientation(await track.getRotation(), await track.getFlip()),
+      ticks: stamps.map((stamp) => Math.round(stamp * resolution)),
+      time_base: [1, resolution],
+    };
   } catch (error) {
     failAsDamaged(error);
   } finally {
@@ -30,23 +41,32 @@ export async function readClip(library: Library, bytes: Bytes, format: string): 
 export async function* readFrames(
   library: Library,
   bytes: Bytes,
-  format: string,
+  file: ClipFile,
   indices: number[],
   options?: VideoSinkDecoderOptions,
-): AsyncGenerator<Decoded> {
-  const input = open(library, bytes, format);
+): AsyncGenerator<Decoded | Planes> {
+  const input = open(library, bytes, file);
   try {
-    const { track, stamps, orientation, ...size } = await describe(library, input);
+    const { track, stamps, inStoredOrder } = await timeline(library, input);
     if (!(await track.canDecode())) {
-      const codec = await track.getCodec();
-      throw new HostFailure("unsupported", codec === "avc" ? "H.264" : (codec?.toUpperCase() ?? "UNKNOWN CODEC"));
+      const codec = (await track.getCodec()) ?? `the codec ${await track.getInternalCodecId()}`;
+      throw new HostFailure("unsupported", codec === "avc" ? "H.264" : codec.toUpperCase());
     }
-    const colour = await track.getColorSpace();
-    const wanted = indices.map((index) => stamps[index] as number);
-    for await (const sample of new library.VideoSampleSink(track, options).samplesAtTimestamps(wanted)) {
-      if (!sample) throw new Error("some of its frames cannot be decoded");
-      const data = await toRgb(sample, colour, size).finally(() => sample.close());
-      yield { data, ...size, channels: 3, alpha: false, orientation };
+    const packets = new library.EncodedPacketSink(track);
+    const { colour, reorders } = await readBitstream(track, await packets.getFirstPacket());
+    const sink = new library.VideoSampleSink(track, options);
+    // A raw stream that was copied into a container has B-frames, and times that know nothing of them.
+    const samples =
+      reorders && inStoredOrder
+        ? byCount(sink, indices)
+        : sink.samplesAtTimestamps(indices.map((index) => stamps[index] as number));
+    for await (const sample of samples) {
+      if (!sample) {
+        const first = await packets.getFirstPacket({ verifyKeyPackets: true });
+        if (first?.type === "delta") throw new HostFailure("unsupported", "VIDEO THAT STARTS IN AN OPEN GOP");
+        throw new Error("some of its frames cannot be decoded");
+      }
+      yield await samplesOf(sample, colour).finally(() => sample.close());
     }
   } catch (error) {
     failAsDamaged(error);
@@ -55,26 +75,38 @@ export async function* readFrames(
   }
 }
 
-function open({ Input, BufferSource, MP4, QTFF, WEBM, MATROSKA }: Library, bytes: Bytes, format: string): Input {
-  const formats = { MP4: [MP4, QTFF], MATROSKA: [WEBM, MATROSKA] }[format];
-  if (!formats) throw new HostFailure("unsupported", format);
-  return new Input({ source: new BufferSource(bytes), formats });
+async function* byCount(sink: VideoSampleSink, indices: number[]): AsyncGenerator<VideoSample | null> {
+  const wanted = new Set(indices);
+  let index = 0;
+  for await (const sample of sink.samples()) {
+    if (wanted.has(index++)) yield sample;
+    else sample.close();
+  }
+  yield null;
 }
 
-async function describe({ EncodedPacketSink }: Library, input: Input) {
+function open({ Input, CustomSource, MP4, QTFF, WEBM, MATROSKA }: Library, bytes: Bytes, file: ClipFile): Input {
+  const formats = { MP4: [MP4, QTFF], MATROSKA: [WEBM, MATROSKA] }[file.format];
+  if (!formats) throw new HostFailure("unsupported", file.format);
+  // mediabunny would apply a part of each edit list, so it finds free space where they are.
+  function read(start: number, end: number): Bytes {
+    const inside = file.edit_lists.filter((at) => at + FREE.length > start && at < end);
+    const piece = inside.length > 0 ? new Uint8Array(bytes.subarray(start, end)) : bytes.subarray(start, end);
+    for (const at of inside) for (const [n, letter] of FREE.entries()) piece[at - start + n] = letter;
+    return piece;
+  }
+  return new Input({ source: new CustomSource({ getSize: () => bytes.length, read }), formats });
+}
+
+async function timeline({ EncodedPacketSink }: Library, input: Input) {
   const [track] = await input.getVideoTracks();
   if (!track) throw new Error("it has no video track");
-  const stamps: number[] = [];
+  const stored: number[] = [];
+  let start: number | undefined;
   for await (const packet of new EncodedPacketSink(track).packets(undefined, undefined, { metadataOnly: true })) {
-    // Trimming a clip without re-encoding leaves frames before zero, which are only decoded.
-    if (packet.timestamp >= 0) stamps.push(packet.timestamp);
+    if (packet.type === "key") start ??= packet.timestamp;
+    if (start !== undefined && packet.timestamp >= start) stored.push(packet.timestamp);
   }
-  if (!stamps.length) throw new Error("it has no frames");
-  return {
-    track,
-    stamps: stamps.sort((a, b) => a - b),
-    width: await track.getCodedWidth(),
-    height: await track.getCodedHeight(),
-    orientation: exifOrientation(await track.getRotation(), await track.getFlip()),
-  };
+  const stamps = [...stored].sort((a, b) => a - b);
+  return { track, stamps, inStoredOrder: stamps.every((stamp, at) => stamp === stored[at]) };
 }

@@ -2,7 +2,7 @@
 
 import { bytesOf, isTensor, type Tensor } from "../../api/tensor";
 import { Copied, Held, HeldTensor } from "../bridge/wire";
-import { type Bytes, type Container, type Decoded, HostFailure } from "../host";
+import { type Bytes, type ClipFile, type Container, type Decoded, HostFailure, type Planes } from "../host";
 import type { System } from "../system";
 import type { Blobs } from "./blobs";
 
@@ -116,18 +116,20 @@ export function mediaServices(system: System, { base, blobs }: Caller, signal: A
       return forCore(await decoded);
     },
 
-    probe_video: async ({ bytes }: Media, format: string) => pictures.probeVideo(await bytes(), format),
+    probe_video: async ({ bytes }: Media, file: ClipFile) => pictures.probeVideo(await bytes(), file),
 
-    open_frames: async ({ bytes }: Media, format: string, indices: number[]) =>
-      new Held(pictures.frames(await bytes(), format, indices)),
+    open_frames: async ({ bytes }: Media, file: ClipFile, indices: number[]) =>
+      new Held(pictures.frames(await bytes(), file, indices)),
 
-    async next_frame(frames: AsyncGenerator<Decoded>) {
+    async next_frame(frames: AsyncGenerator<Decoded | Planes>) {
       const { value } = await frames.next();
       if (!value) throw new HostFailure("incomplete");
-      return forCore(value);
+      if (!("lines" in value)) return forCore(value);
+      const { data, lines, stride, free, ...frame } = value;
+      return { ...frame, samples: new HeldTensor({ type: "uint8", dims: [lines, stride], data } as Tensor, free) };
     },
 
-    async close_frames(frames: AsyncGenerator<Decoded>) {
+    async close_frames(frames: AsyncGenerator<Decoded | Planes>) {
       await frames.return(undefined);
     },
   };

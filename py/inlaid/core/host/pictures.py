@@ -1,7 +1,7 @@
 """The host's decoders of pictures and video."""
 
 from collections.abc import Sequence
-from typing import NotRequired, Protocol, TypedDict
+from typing import NotRequired, Protocol, TypedDict, final
 
 from inlaid.core.host.values import Box, Ref, Tensor
 
@@ -11,6 +11,15 @@ class Header(TypedDict):
 
     width: int
     height: int
+
+
+class Colour(TypedDict):
+    """How colour is stored, in the code points of ITU-T H.273, where 2 means that the file does not say."""
+
+    primaries: int
+    transfer: int
+    matrix: int
+    full_range: bool
 
 
 class Container(TypedDict):
@@ -27,6 +36,7 @@ class Container(TypedDict):
     premultiplied: NotRequired[bool]  # whether an AVIF's or a HEIC's colours are stored multiplied by alpha
 
 
+@final
 class Decoded(TypedDict):
     """A picture as its decoder leaves it. The core finishes it with graphs, the same way on every host."""
 
@@ -34,15 +44,41 @@ class Decoded(TypedDict):
     alpha: bool  # whether the last channel is straight alpha that may be below 255; otherwise a fourth is padding
     orientation: int  # the EXIF orientation, 1 to 8, that is still to be applied
     blue_first: NotRequired[bool]  # whether the colours are in the order BGR
+    hdr: NotRequired[Colour]  # set by the core, where the levels are still to be tone-mapped
+
+
+@final
+class Planes(TypedDict):
+    """A video frame's luma and chroma as its decoder leaves them."""
+
+    samples: Tensor  # uint8 (lines, bytes in a line): the planes one below the other, each row on a line of its own
+    width: int
+    height: int
+    bits: int  # above 8, a sample is two bytes with the low one first
+    subsampling: tuple[int, int]  # how many pixels share a sample of chroma, across and down
+    paired: bool  # whether the two chromas alternate in one plane
+    colour: Colour
+    orientation: NotRequired[int]
+
+
+class ClipFile(TypedDict):
+    """What a video file's structure says."""
+
+    format: str
+    aspect_in_bitstream: bool  # whether a Matroska file says that it does not know the shape of its pixels
+    edit_lists: list[int]  # where the names of an MP4's `edts` boxes are. The core applies those, and no host may
 
 
 class Clip(TypedDict):
-    """A video file's frames, read without decoding them."""
+    """A file's first video track, as it is stored."""
 
-    width: int  # before `orientation`
+    track: int  # its id
+    width: int  # before `pixel_aspect` and `orientation`
     height: int
+    pixel_aspect: tuple[int, int]  # a pixel's width and height
     orientation: int
-    times: list[float]  # when each frame is shown, ascending, in seconds from the first
+    ticks: list[int]  # each frame's presentation time, ascending. Nothing before the first key frame can be shown
+    time_base: tuple[int, float]  # the seconds in a tick, as a fraction
 
 
 class Pictures(Protocol):
@@ -54,11 +90,11 @@ class Pictures(Protocol):
     async def decode(self, file: Ref, container: Container | None) -> Decoded:
         """Decode the first frame to 8 bits, with no colour profile applied. A picture object has no container."""
 
-    async def probe_video(self, file: Ref, format: str) -> Clip: ...
+    async def probe_video(self, file: Ref, structure: ClipFile) -> Clip: ...
 
-    async def open_frames(self, file: Ref, format: str, indices: Sequence[int]) -> Ref:
-        """Start a stream of the frames at `indices`, which rise strictly and count through `Clip.times`."""
+    async def open_frames(self, file: Ref, structure: ClipFile, indices: Sequence[int]) -> Ref:
+        """Start a stream of the frames at `indices`, which rise strictly and count through `Clip.ticks`."""
 
-    async def next_frame(self, frames: Ref) -> Decoded: ...
+    async def next_frame(self, frames: Ref) -> Decoded | Planes: ...
 
     async def close_frames(self, frames: Ref) -> None: ...

@@ -12,7 +12,6 @@ from inlaid.core.family.plan import Media, Picture, Plan
 from inlaid.core.host import Host
 from inlaid.core.host.values import Array, HostFailure
 from inlaid.core.media.formats.clips import frame_rate
-from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.sources import Opened, Opener, explain
 from inlaid.core.options import Limits, Request
 from inlaid.core.pixels.raster import Raster
@@ -237,10 +236,8 @@ class Planner:
             header = await file.header()
             media = Media(kind, header["width"], header["height"])
         else:
-            clip = await self.host.probe_video(file.ref, await file.clip_format(where))
-            header = upright(clip["width"], clip["height"], clip["orientation"])
-            times = [float(time) for time in clip["times"]]
-            media = Media(kind, header["width"], header["height"], times, frame_rate(times))
+            video = await file.video(where)
+            media = Media(kind, video.width, video.height, video.times, frame_rate(video.times))
         size = f"{where} is {media.width}×{media.height} pixels"
         self.limits.check("image_pixels", media.width * media.height, size)
         self.limits.check("image_side", max(media.width, media.height), size)

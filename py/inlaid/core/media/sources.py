@@ -15,8 +15,9 @@ from inlaid.core.host import Host
 from inlaid.core.host.files import File
 from inlaid.core.host.pictures import Container, Decoded, Header
 from inlaid.core.host.values import HostFailure, Ref, Tensor
-from inlaid.core.media.formats import clips, pictures
+from inlaid.core.media.formats import pictures
 from inlaid.core.media.formats.reading import Reader
+from inlaid.core.media.video import Video, open_video
 from inlaid.core.options import Limits, Request
 from inlaid.core.request.parts import Source
 from inlaid.core.validation import show
@@ -66,6 +67,7 @@ class Opened:
             height, width = pixels.shape[1:] if planes else pixels.shape[:2]
             self._header = {"width": width, "height": height}
         self._container: Container | None = None
+        self._video: Video | None = None
 
     async def container(self) -> Container | None:
         """None for what is not a file."""
@@ -95,10 +97,11 @@ class Opened:
         decoded["orientation"] = (found and found["orientation"]) or decoded["orientation"]
         return decoded
 
-    async def clip_format(self, where: str) -> str:
+    async def video(self, where: str) -> Video:
         if self._header:
             raise InputError("invalid_source", f"{where}: a video must be a file or a list of frames")
-        return await clips.clip_format(self._reader())
+        self._video = self._video or await open_video(self.host, self.ref, self._reader())
+        return self._video
 
     def _reader(self) -> Reader:
         return Reader(self._size, partial(self.host.read_bytes, self.ref))

@@ -6,21 +6,25 @@ from collections.abc import Hashable, Sequence
 from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.family.plan import Picture
 from inlaid.core.host.graphs import Job
-from inlaid.core.host.pictures import Decoded
+from inlaid.core.host.pictures import Decoded, Planes
 from inlaid.core.host.values import HostFailure, Tensor
 from inlaid.core.media.items import Item, missing
 from inlaid.core.media.sources import Opened, explain
+from inlaid.core.media.video import Frames
+from inlaid.core.pixels.colour import Colours
 from inlaid.core.pixels.packing import pack
 from inlaid.core.pixels.raster import Raster, Rasters
 from inlaid.core.progress import Progress
 from inlaid.errors import InputError
 
+BICUBIC = 3
 AHEAD_PIXELS = 64_000_000  # the most that may be decoded before its turn
 
 
 class PixelPipeline:
     def __init__(self, graphs: BuiltinGraphs) -> None:
         self.host, self.graphs, self.rasters = graphs.host, graphs, Rasters(graphs)
+        self.colours = Colours(graphs)
 
     async def render(self, items: Sequence[Item], progress: Progress) -> None:
         # Every hit is taken first, so that this request's misses cannot push its hits out.
@@ -65,14 +69,13 @@ class PixelPipeline:
         needs = item.plan.by_frame
         rendered: dict[Picture, Raster] = {}
         sheets: list[Raster] = []
-        stream = None
-        if _is_clip(item):
-            (file,) = item.files
-            stream = await self.host.open_frames(file.ref, await file.clip_format(item.source.where), list(needs))
+        stream = (
+            Frames(self.host, await item.files[0].video(item.source.where), list(needs)) if _is_clip(item) else None
+        )
         try:
             for number, pictures in needs.items():
                 with progress.stage("decode"):
-                    decoded = await (self.host.next_frame(stream) if stream else self._decode_next(queue))
+                    decoded = await (stream.next() if stream else self._decode_next(queue))
                 with progress.stage("resize"):
                     planes = not stream and item.files[number].planes
                     rendered |= await self._finish(decoded, planes, item, number, pictures)
@@ -83,7 +86,7 @@ class PixelPipeline:
                         sheets.append(await self.rasters.join([rendered[picture] for picture in sheet.frames]))
         finally:
             if stream:
-                await self.host.close_frames(stream)
+                await stream.close()
         return sheets
 
     async def _decode_next(self, queue: list[tuple[Item, Opened, int]]) -> Decoded:
@@ -96,17 +99,26 @@ class PixelPipeline:
         return await file.decode()
 
     async def _finish(
-        self, decoded: Decoded, planes: bool, item: Item, number: int, pictures: Sequence[Picture]
+        self, decoded: Decoded | Planes, planes: bool, item: Item, number: int, pictures: Sequence[Picture]
     ) -> dict[Picture, Raster]:
         source = item.media.frame(number)
-        raster = await self.rasters.upright(decoded, planes)
-        if (size := (len(raster.cells), len(raster.rows))) != (source.width, source.height):
+        if "samples" in decoded:
+            given, raster = decoded["samples"], await self.colours.from_planes(decoded)
+        else:
+            given, raster = decoded["pixels"], await self.rasters.opaque(decoded, planes)
+            if "hdr" in decoded:
+                raster = await self.colours.tone_map(raster, decoded["hdr"])
+        raster = await self.rasters.upright(raster, decoded["orientation"])
+        size = len(raster.cells), len(raster.rows)
+        if _is_clip(item):  # its pixels may not be square, and a recording may change size part-way
+            stored = Picture(*size)
+            raster = await self.rasters.render(stored.resize(source.width, source.height, BICUBIC), {stored: raster})
+        elif size != (source.width, source.height):
             problem = f"its header says {source.width}×{source.height} pixels, and it holds {size[0]}×{size[1]}"
             raise InputError("damaged_file", f"{item.source.where}: the file is damaged ({problem})")
         done = {source: raster}
         return {
-            picture: await self.rasters.settle(await self.rasters.render(picture, done), decoded["pixels"])
-            for picture in pictures
+            picture: await self.rasters.settle(await self.rasters.render(picture, done), given) for picture in pictures
         }
 
 

@@ -63,6 +63,10 @@ def _strip_rows(height: int, strip: int) -> Array:
     return rows
 
 
+def in_strips(data: Tensor, width: int, height: int, strip: int) -> Raster:
+    return Raster(data, width, _strip_rows(height, strip), _each_channel(_count(width)))
+
+
 def shares(count: int, size: int, workers: int) -> Iterator[tuple[int, int]]:
     """Split `count` steps, which touch `size` bytes in all, into even runs: small ones, and enough for every worker."""
     runs = -(-size // BAND_BYTES)
@@ -76,9 +80,9 @@ class Rasters:
     def __init__(self, graphs: BuiltinGraphs) -> None:
         self.host, self.graphs = graphs.host, graphs
 
-    async def upright(self, decoded: Decoded, planes: bool) -> Raster:
-        """What a person sees in decoded pixels, (height, width, channels) or with `planes` the other way round."""
-        pixels, orientation = decoded["pixels"], decoded["orientation"]
+    async def opaque(self, decoded: Decoded, planes: bool) -> Raster:
+        """Decoded pixels over white. They are (height, width, channels), or with `planes` the other way round."""
+        pixels = decoded["pixels"]
         if planes:
             channels, height, width = pixels.shape
             rows = _count(height)[:, None] + CHANNELS % channels * height
@@ -87,8 +91,9 @@ class Rasters:
         first = _count(width)[:, None] * channels
         colours = CHANNELS[:: -1 if decoded.get("blue_first") else 1] * (channels > 2)
         raster = Raster(pixels, width * channels, _each_channel(_count(height)), first + colours)
-        if decoded["alpha"]:
-            raster = await self._pass(raster, alpha=first + (channels - 1))
+        return await self._pass(raster, alpha=first + (channels - 1)) if decoded["alpha"] else raster
+
+    async def upright(self, raster: Raster, orientation: int) -> Raster:
         if orientation >= 5:
             raster = await self._turn(raster)
         flip_x, flip_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
@@ -220,7 +225,7 @@ class Rasters:
                 feeds |= {"taps": rows[vertical.window[a:b] - top], "tap_weights": vertical.weights[a:b]}
             jobs.append(Job(source, graph, feeds, Part(data, a * 3 * block * width, (b - a, *shape))))
         await self.host.compute(jobs)
-        return Raster(data, width, _strip_rows(height, 1 if vertical else strip), _each_channel(_count(width)))
+        return in_strips(data, width, height, 1 if vertical else strip)
 
 
 def _along(raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array | None) -> tuple[str, dict[str, Array]]:

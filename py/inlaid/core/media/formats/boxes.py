@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from inlaid.core.host.values import Box, HostFailure
-from inlaid.core.media.formats.reading import Reader
+from inlaid.core.media.formats.reading import EndsEarly, Reader
 
 
 class Span(NamedTuple):
@@ -12,6 +12,15 @@ class Span(NamedTuple):
     kind: bytes
     start: int
     end: int
+
+
+class EditList(NamedTuple):
+    """The stretches of a track that a player shows, in order."""
+
+    at: int  # where the name of its box is
+    timescale: int  # the movie's ticks in a second
+    # Each has a length in the movie's ticks (0: to the end), a start in the track's (-1: a pause), and a speed.
+    segments: list[tuple[int, int, float]]
 
 
 async def _boxes(file: Reader, at: int, end: int) -> list[Span]:
@@ -29,6 +38,47 @@ async def are_whole(file: Reader) -> bool:
     needed = [box for box in await _boxes(file, 0, file.size) if box.kind in (b"meta", b"moov", b"moof", b"mdat")]
     kinds = {box.kind for box in needed}
     return b"mdat" in kinds and len(kinds) > 1 and all(box.end <= file.size for box in needed)
+
+
+async def edit_lists(file: Reader) -> dict[int, EditList]:
+    """An MP4's edit lists, by the id of their track."""
+
+    async def after_dates(header: Span) -> int:
+        """The number after a header's two dates: the movie's timescale, or a track's id."""
+        return await file.number(">I", header.start + (20 if await file.number("B", header.start) else 12))
+
+    movie, found = await _child(file, Span(b"", 0, file.size), b"moov"), {}
+    inside = await _boxes(file, movie.start, movie.end)
+    try:
+        for track in (box for box in inside if box.kind == b"trak"):
+            for edts in await _children(file, track, b"edts"):
+                segments = [own for box in await _children(file, edts, b"elst") for own in await _segments(file, box)]
+                if segments and any(box.kind == b"mvex" for box in inside):  # fragments run past the stated end
+                    segments[-1] = (0, *segments[-1][1:])
+                timescale = await after_dates(await _child(file, movie, b"mvhd"))
+                number = await after_dates(await _child(file, track, b"tkhd"))
+                whole = not timescale or all(start < 0 for _, start, _ in segments)
+                found[number] = EditList(edts.start - 4, timescale or 1, [(0, 0, 1.0)] if whole else segments)
+    except EndsEarly:
+        raise HostFailure("damaged", "its edit list is cut short") from None
+    return found
+
+
+async def _segments(file: Reader, elst: Span) -> list[tuple[int, int, float]]:
+    layout, size = (">Qqi", 20) if await file.number("B", elst.start) else (">Iii", 12)
+    count = min(await file.number(">I", elst.start + 4), (elst.end - elst.start - 8) // size)
+    entries = [await file.fields(layout, elst.start + 8 + n * size) for n in range(count)]
+    return [(length, start, speed / 65536) for length, start, speed in entries]
+
+
+async def _children(file: Reader, parent: Span, kind: bytes, skip: int = 0) -> list[Span]:
+    return [box for box in await _boxes(file, parent.start + skip, parent.end) if box.kind == kind]
+
+
+async def _child(file: Reader, parent: Span, kind: bytes, skip: int = 0) -> Span:
+    for box in await _children(file, parent, kind, skip):
+        return box
+    raise HostFailure("damaged", f"it has no {kind.decode()} box")
 
 
 async def primary_picture(file: Reader) -> tuple[Box | None, bool]:
@@ -61,20 +111,14 @@ async def is_premultiplied(file: Reader) -> bool:
 
 
 async def _primary_properties(file: Reader) -> list[Span]:
-    async def child(parent: Span, kind: bytes, skip: int = 0) -> Span:
-        for box in await _boxes(file, parent.start + skip, parent.end):
-            if box.kind == kind:
-                return box
-        raise HostFailure("damaged", f"it has no {kind.decode()} box")
-
     async def item_id(box: Span, at: int) -> tuple[int, int]:
         """An id, which is longer in later versions of a box, and where it ends."""
         layout, size = (">I", 4) if await file.number("B", box.start) else (">H", 2)
         return await file.number(layout, at), at + size
 
-    meta = await child(Span(b"", 0, file.size), b"meta")
-    pitm, iprp = await child(meta, b"pitm", 4), await child(meta, b"iprp", 4)
-    ipco, ipma = await child(iprp, b"ipco"), await child(iprp, b"ipma")
+    meta = await _child(file, Span(b"", 0, file.size), b"meta")
+    pitm, iprp = await _child(file, meta, b"pitm", 4), await _child(file, meta, b"iprp", 4)
+    ipco, ipma = await _child(file, iprp, b"ipco"), await _child(file, iprp, b"ipma")
     primary, _ = await item_id(pitm, pitm.start + 4)
     properties = await _boxes(file, ipco.start, ipco.end)
     code, size, mask = ("H", 2, 0x7FFF) if await file.number(">I", ipma.start) & 1 else ("B", 1, 0x7F)

@@ -15,9 +15,11 @@ _SIGNATURES = {
     "GIF": rb"GIF8[79]a",
     "OGG": rb"OggS",
     "MPEG": rb"\0\0\x01\xba",
-    "MPEG-TS": rb"(G.{187}){3}",
+    "MPEG-TS": rb"(G.{187}){3}|(....G.{187}){3}",  # camcorders put a time before each packet
+    "ASF": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
 }
 _SEGMENT = b"\x18\x53\x80\x67"
+_UNKNOWN_DISPLAY_UNIT = b"\x54\xb2\x81\x04"
 
 
 async def clip_format(file: Reader) -> str:
@@ -26,6 +28,10 @@ async def clip_format(file: Reader) -> str:
     if name in _WHOLE and not await _WHOLE[name](file):
         raise HostFailure("incomplete")
     return name
+
+
+async def has_unknown_aspect(matroska: Reader) -> bool:
+    return _UNKNOWN_DISPLAY_UNIT in await matroska.some(0, 8192)
 
 
 def frame_rate(times: Sequence[float]) -> float:
