@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.scripted import scripted_model
 
 from inlaid import Model
 from inlaid.export import export
@@ -29,6 +30,23 @@ def direct(served_folder):
 @pytest.fixture(scope="module")
 def client(served):
     with serving(served, name="team/tiny") as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def scripted_folder(tmp_path_factory):
+    return scripted_model(tmp_path_factory.mktemp("scripted") / "model")
+
+
+@pytest.fixture(scope="session")
+def scripted_direct(scripted_folder):
+    return Model.from_pretrained(scripted_folder, cache_bytes=0)
+
+
+@pytest.fixture(scope="module")
+def scripted(scripted_folder):
+    """A client of a model that writes what a message tells it to `say`, and that knows tools and reasoning."""
+    with serving(Model.from_pretrained(scripted_folder, limits=LIMITS), name="scripted") as client:
         yield client
 
 

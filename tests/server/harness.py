@@ -20,7 +20,7 @@ from inlaid.server.running import Server
 from support import conversations
 from support.site import Site
 
-CHAT = "/v1/chat/completions"
+CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"
 PATIENCE = 120  # seconds: only so that a broken test ends
 
 
@@ -52,7 +52,7 @@ def until(condition):
 def events(response):
     """The data of each server-sent event."""
     assert response.headers["content-type"].startswith("text/event-stream")
-    *blocks, rest = response.text.split("\n\n")
+    *blocks, rest = re.sub(r'(?m)^event: (.*)\n(?=data: {"type":"\1")', "", response.text).split("\n\n")
     assert not rest and all(block.startswith("data: ") for block in blocks)
     return [block[6:] if block == "data: [DONE]" else json.loads(block[6:]) for block in blocks]
 
@@ -158,15 +158,19 @@ class Brake:
 
     def samples(self, messages, n, *, cancel, **options):
         self.calls.append(call := _Call(self, cancel))
-        return self._model.samples(messages, n, cancel=call, **options)
+        return list(map(_TokenByToken, self._model.samples(messages, n, cancel=call, **options)))
 
-    def stream(self, messages, **options):
-        return self.samples(messages, 1, **options)[0]
 
-    def generate(self, messages, **options):
-        stream = self.stream(messages, **options)
-        list(stream)
-        return stream.reply
+class _TokenByToken:
+    """A stream that goes through its tokens even when only its reply is asked for."""
+
+    def __init__(self, stream):
+        self._stream, self.events, self.close = stream, stream.events, stream.close
+
+    @property
+    def reply(self):
+        list(self._stream)
+        return self._stream.reply
 
 
 class _Call:

@@ -41,11 +41,10 @@ def test_three_turns_encode_each_picture_once(client, direct):
         ([], {"cache_salt": SALT}, {"cache_salt": OTHER_SALT}),
         ([], {"cache_salt": SALT}, {}),
         ([], {"cache_salt": SALT}, as_holder(SALT)),
-        (["a", "b"], as_holder("a"), as_holder("b")),
         (["a", "b"], as_holder("a") | {"cache_salt": SALT}, as_holder("b") | {"cache_salt": SALT}),
         (["a"], as_holder("a") | {"cache_salt": SALT}, as_holder("a")),
     ],
-    ids=["salts", "no salt", "salt as a key", "keys", "keys with one salt", "one key"],
+    ids=["salts", "no salt", "salt as a key", "keys with one salt", "one key"],
 )
 def test_a_stranger_reaches_nothing_of_anothers(served_folder, keys, owner, stranger):
     with serving(Model.from_pretrained(served_folder), api_keys=keys) as client:
@@ -71,12 +70,61 @@ def test_a_request_without_a_secret_shares_nothing_and_keeps_nothing(served_fold
         assert work(client.chat(ask(picture(1)), cache_salt=SALT)) == (0, owned - 1)
 
 
+def test_users_who_share_a_key_do_not_share_uuids(served, direct):
+    with serving(served, api_keys=["team"]) as client:
+        client.headers["authorization"] = "Bearer team"
+        for seed in (1, 2):
+            client.chat(ask(picture(seed, uuid="photo-1"))).raise_for_status()
+        response = client.chat(named("photo-1"))
+        assert refusal(response) == (400, "uuid_miss") and "cache_salt" in response.json()["error"]["message"]
+        assert refusal(client.post("/v1/features", json={"images": [{"uuid": "photo-1"}]})) == (400, "uuid_miss")
+        assert work(client.chat(ask(picture(1))))[0] == 0  # Content is still known by its hash.
+        twice = ask(picture(1, uuid="a"), *named("a")[0]["content"][:1])
+        assert client.chat(twice).json()["inlaid"]["token_ids"] == direct.generate(twice, max_new_tokens=8).token_ids
+
+
+def test_without_a_secret_only_a_whole_exchange_is_reused(served_folder, direct):
+    letters = {"regex": "[a-f]{6}"}
+    question = ask(picture(1), text="The secret is 12345")
+
+    def follow_up(first, text):
+        return [*first, {"role": "assistant", "content": text}, *ask(text="And?")]
+
+    with serving(Model.from_pretrained(served_folder), reuse_exchanges=True) as client:
+        first = client.chat(question, **letters).json()
+        text = first["choices"][0]["message"]["content"]
+        guesses = [
+            question,
+            ask(picture(1), text="The secret is 12346"),
+            follow_up(question, text[:-1]),
+            follow_up(question, text[:-1] + "z"),
+            follow_up(ask(picture(2), text="The secret is 12345"), text),
+        ]
+        for guess in guesses:
+            assert work(client.chat(guess)) == (5, 0)
+            assert work(client.chat(question, **letters)) == (5, 0)  # A guess may have taken the exchange's place.
+        assert work(client.chat(follow_up(question, text), cache_salt=SALT)) == (5, 0)
+        response, expected = (
+            client.chat(follow_up(question, text)),
+            direct.generate(follow_up(question, text), max_new_tokens=8),
+        )
+        assert work(response)[0] == 0 and work(response)[1] >= first["usage"]["prompt_tokens"]
+        assert response.json()["inlaid"]["token_ids"] == expected.token_ids
+        assert client.post("/v1/features", json={"images": [picture(1, uuid="photo")]}).status_code == 200
+        assert refusal(client.chat(named("photo"))) == (400, "uuid_miss")
+
+
 def test_content_wins_over_a_uuid_that_was_used_before(client, direct):
     salt = secrets.token_hex()
     for seed in (1, 2):
         expected = direct.generate(ask(picture(seed)), max_new_tokens=8).token_ids
         for messages in (ask(picture(seed, uuid="a")), named("a")):
             assert client.chat(messages, cache_salt=salt).json()["inlaid"]["token_ids"] == expected
+
+
+def test_keys_share_no_work(served_folder):
+    with serving(Model.from_pretrained(served_folder), api_keys=["a", "b"]) as client:
+        assert [work(client.chat(ask(picture(1)), **as_holder(key)))[0] for key in "aba"] == [5, 5, 0]
 
 
 def test_a_miss_names_what_to_send_again(client):

@@ -21,7 +21,8 @@ def test_a_completion_is_the_direct_reply(client, direct):
     assert (completion.usage.prompt_tokens, completion.usage.completion_tokens) == (reply.prompt_tokens, 8)
     assert completion.usage.total_tokens == reply.prompt_tokens + 8
     assert body["inlaid"].pop("timings").keys() == reply.timings.keys()
-    assert body["inlaid"] == {"token_ids": reply.token_ids, "encoded_tiles": 5, "dropped": [], "device": direct.device}
+    rest = {"encoded_tiles": 5, "dropped": [], "device": direct.device, "parsed": None, "notes": []}
+    assert body["inlaid"] == {"token_ids": reply.token_ids, **rest}
 
 
 @pytest.mark.parametrize("with_usage", [False, True])
@@ -55,6 +56,10 @@ def test_a_stream_has_the_direct_pieces(client, direct, with_usage):
         {"add_generation_prompt": False},
         {"continue_final_message": True},
         {"truncation": True, "max_length": 30},
+        {"logit_bias": {"70": 100}},
+        {"choices": ["yes", "no"]},
+        {"regex": "[0-9]{3}"},
+        {"response_format": {"type": "json_object"}},
         {"stop_token_ids": list(range(300))},
         {"stop_token_ids": list(range(264)), "min_new_tokens": 3},
     ],
@@ -102,6 +107,11 @@ def test_every_way_to_send_a_picture_gives_the_same_reply(client, direct):
         (QUESTION, {"max_image_tokens": 1}),
         (QUESTION, {"top_p": 7}),
         (QUESTION, {"stop": ""}),
+        (QUESTION, {"top_logprobs": 21}),
+        (QUESTION, {"logit_bias": {"word": 1}}),
+        (QUESTION, {"regex": "("}),
+        (QUESTION, {"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {"const": 1}}}}}),
+        (QUESTION, {"tool_choice": "required"}),
         (QUESTION, {"chat_template_kwargs": {"trusted": True}}),
         ([{"role": "\ud800", "content": "x"}], {}),
     ],
@@ -119,11 +129,8 @@ def test_bad_input_is_a_400_with_the_cores_error(client, direct, messages, optio
 @pytest.mark.parametrize(
     ("name", "value", "code"),
     [
-        ("n", 2, "unsupported_option"),
-        ("logprobs", True, "unsupported_option"),
-        ("logit_bias", {"5": 1}, "unsupported_option"),
-        ("tools", [{"type": "function", "function": {"name": "f"}}], "unsupported_option"),
-        ("response_format", {"type": "json_object"}, "unsupported_option"),
+        ("n", 17, "invalid_option"),
+        ("modalities", ["audio"], "unsupported_option"),
         ("store", True, "unsupported_option"),
         ("temprature", 1, "unknown_option"),
         ("temperature", "1", "invalid_option"),
@@ -146,6 +153,11 @@ def test_two_lengths_must_agree(client):
 def test_options_that_ask_for_nothing_are_accepted(client):
     idle = {"n": 1, "logprobs": False, "tools": [], "response_format": {"type": "text"}, "user": "u", "seed": None}
     assert client.chat(QUESTION, **idle).json()["choices"] == client.chat(QUESTION).json()["choices"]
+
+
+def test_vllms_ways_to_ask_for_nothing(client, direct):
+    expected = direct.generate(QUESTION, max_new_tokens=8, temperature=2, seed=1).token_ids
+    assert client.chat(QUESTION, model="", top_k=-1, temperature=2, seed=1).json()["inlaid"]["token_ids"] == expected
 
 
 def test_every_option_of_the_official_client_is_known():

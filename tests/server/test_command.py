@@ -23,6 +23,12 @@ def parse(*arguments):
     return parser.parse_args(["team/tiny", *arguments])
 
 
+def test_only_a_loopback_server_without_keys_reuses_exchanges(monkeypatch):
+    monkeypatch.delenv("INLAID_API_KEY", raising=False)
+    cases = [((), True), ((), False), (("--api-key=a",), True)]
+    assert [read_settings(parse(*flags), loopback).reuse_exchanges for flags, loopback in cases] == [True, False, False]
+
+
 def test_sigterm_lets_a_request_finish(served_folder, direct, site, tmp_path, background):
     site.pages["/a.png"] = png(1)
     site.answering.clear()

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.numpy import load
 
 from inlaid.families.vertex import Instance
-from server.harness import CHAT, ask, data_url, picture, png, refusal, serving
+from server.harness import CHAT, ask, data_url, events, picture, png, refusal, serving
 
 
 def instance(seed, prompt="What is this?"):
@@ -40,6 +40,18 @@ def test_predict_needs_no_parameters(client, direct):
 def test_predict_says_what_is_wrong_and_where(client, body, code, names):
     response = client.post("/predict", json=body)
     assert refusal(response) == (400, code) and names in response.json()["error"]["message"]
+
+
+def test_an_instance_may_be_a_whole_chat_request(client):
+    request = {"messages": ask(picture(1)), "max_tokens": 8}
+    chat, expected = request | {"@requestFormat": "chatCompletions"}, client.post(CHAT, json=request).json()
+    completion = client.post("/predict", json={"instances": [chat]}).json()["predictions"]
+    assert (completion["choices"], completion["usage"]) == (expected["choices"], expected["usage"])
+    streamed = events(client.post("/predict", json={"instances": [chat | {"stream": True}]}))
+    assert streamed[-2]["inlaid"]["token_ids"] == expected["inlaid"]["token_ids"]
+    for instances in ([chat, instance(1)], [chat | {"@requestFormat": "other"}]):
+        assert refusal(client.post("/predict", json={"instances": instances})) == (400, "invalid_option")
+    assert refusal(client.post("/predict", json={"instances": [chat | {"trusted": True}]})) == (400, "unknown_option")
 
 
 def test_vertex_may_be_pointed_at_the_chat_route(served):
@@ -92,7 +104,7 @@ def test_metrics_count_requests_and_tokens(served):
 
 
 def test_the_openapi_document_has_every_route(client):
-    posted = {CHAT, "/predict", "/v1/features", "/v1/tensors"}
+    posted = {CHAT, "/v1/responses", "/predict", "/v1/features", "/v1/tensors"}
     read = {"/v1/models", "/v1/models/{name}", "/health", "/ready", "/metrics"}
     assert set(client.get("/openapi.json").json()["paths"]) == posted | read
     assert "/openapi.json" in client.get("/docs").text

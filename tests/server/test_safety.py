@@ -26,6 +26,7 @@ from server.harness import (
 ORIGIN = "https://app.example"
 BODIES = {
     CHAT: lambda part: {"messages": ask(part), "max_tokens": 2},
+    "/v1/responses": lambda part: {"input": ask(part), "max_output_tokens": 2},
     "/v1/tensors": lambda part: {"messages": ask(part)},
     "/v1/features": lambda part: {"images": [part]},
 }
@@ -105,7 +106,7 @@ def test_a_download_is_held_to_the_limit_on_bytes(served_folder, site):
 
 @pytest.mark.parametrize("route", BODIES)
 @pytest.mark.parametrize(
-    "name", ["trusted", "allowed_hosts", "limits", "size", "images_kwargs", "chat_template", "cache", "cancel"]
+    "name", ["trusted", "allowed_hosts", "limits", "size", "images_kwargs", "chat_template", "cache", "share_uuids"]
 )
 def test_a_client_cannot_set_the_operators_options(client, route, name):
     assert refusal(client.post(route, json=BODIES[route](picture(1)) | {name: True})) == (400, "unknown_option")
@@ -181,7 +182,7 @@ def test_a_named_origin_can_read_answers_and_refusals(served):
         responses = [preflight(client, route, ORIGIN) for route in BODIES]
         responses += [client.chat(ask(), page, stream=True), client.get("/ready", headers={"origin": ORIGIN})]
         responses += [client.chat([], page), client.chat(ask(), {"origin": ORIGIN})]
-        assert [response.status_code for response in responses] == [200] * 5 + [400, 401]
+        assert [response.status_code for response in responses] == [200] * 6 + [400, 401]
         assert {response.headers["access-control-allow-origin"] for response in responses} == {ORIGIN}
         assert responses[-1].headers["access-control-expose-headers"] == "retry-after"
         assert refusal(client.chat(ask(), page | {"origin": ORIGIN + ".other.example"})) == (403, "origin_refused")
@@ -194,9 +195,9 @@ class Failing(Brake):
         super().__init__(model, after)
         self.error = error
 
-    def stream(self, messages, *, cancel, **options):
+    def samples(self, messages, n, *, cancel, **options):
         self.checks = 0
-        return self._model.stream(messages, cancel=self, **options)
+        return self._model.samples(messages, n, cancel=self, **options)
 
     def is_set(self):
         self.checks += 1

@@ -12,8 +12,9 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
+from inlaid.core.cache import Cache
 from inlaid.native.api import Model
-from inlaid.server import chat, errors, status, tensors, vertex
+from inlaid.server import chat, errors, responses, status, tensors, vertex
 from inlaid.server.gate import Gate
 from inlaid.server.metrics import Metrics
 from inlaid.server.schemas import ErrorBody
@@ -37,11 +38,11 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
     failures: dict[int | str, Any] = {kind: {"model": ErrorBody} for kind in ("4XX", "5XX")}
     app = FastAPI(title="Inlaid", version=version("inlaid"), lifespan=lifespan, responses=failures, redoc_url=None)
     app.state.model, app.state.settings, app.state.work, app.state.metrics = model, settings, work, metrics
-    app.state.started = int(time())
+    app.state.started, app.state.items = int(time()), Cache(responses.ITEM_BYTES)
 
     # The gate checks the key, before any body is read. This only tells the OpenAPI document about it.
     keyed = [Depends(HTTPBearer(auto_error=False))] if settings.api_keys else []
-    for router in (chat.router, tensors.router, vertex.router):
+    for router in (chat.router, responses.router, tensors.router, vertex.router):
         app.include_router(router, dependencies=keyed)
     app.include_router(status.router)
     public = _PUBLIC | _add_vertex_routes(app, settings)

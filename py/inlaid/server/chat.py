@@ -1,18 +1,29 @@
 """OpenAI's Chat Completions and Models routes."""
 
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from time import time
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 
-from inlaid.core.reply.results import Reply
+from inlaid.core.generation.logprobs import Logprob
+from inlaid.core.generation.reply import Reply, TokenEvent
 from inlaid.errors import InputError
+from inlaid.server import replies
 from inlaid.server.caller import Caller, Calling, check_name
-from inlaid.server.errors import Json, describe, dump
-from inlaid.server.schemas import ChatRequest, ModelCard, ModelList, PromptOptions, SamplingOptions
+from inlaid.server.errors import Json
+from inlaid.server.schemas import (
+    ChatOptions,
+    ChatRequest,
+    ModelCard,
+    ModelList,
+    PromptOptions,
+    ReplyOptions,
+    SamplingOptions,
+)
+from inlaid.server.streaming import EVENT_STREAM, event, event_stream
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -30,25 +41,44 @@ async def retrieve_model(name: str, request: Request) -> ModelCard:
     return ModelCard(id=name, created=shared.started, max_model_len=context, device=shared.model.device)
 
 
-@router.post("/v1/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
+@router.post("/v1/chat/completions", responses=EVENT_STREAM)
 async def create_chat_completion(body: ChatRequest, caller: Calling, request: Request) -> Response:
     """Answer a conversation with a `chat.completion`, or with `stream`, a run of `chat.completion.chunk` events."""
-    options = caller.options(body, _asked(body))
-    head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time()), "model": caller.settings.name}
-    if not body.stream:
-        reply = await caller.ticket.run(lambda: caller.model.generate(body.messages, **options))
-        caller.metrics.replied(reply)
-        message = {"role": "assistant", "content": reply.text, "refusal": None}
-        choices = _choices(reply.finish_reason, message=message)
-        return Json(head | {"object": "chat.completion", "choices": choices, "usage": _usage(reply)} | _rest(reply))
+    if body.stream:
+        return await event_stream(caller, request, _chunks(body, caller))
+    return await caller.ticket.run(lambda: Json(complete(body, caller)))
 
-    steps = caller.ticket.iterate(_write(caller, body.messages, options))
-    await anext(steps)  # A bad request fails here, while the status can still say so.
+
+def complete(body: ChatRequest, caller: Caller) -> dict[str, Any]:
+    head = _head(caller, "chat.completion")
+    with caller.streams(body.messages, caller.options(body, _asked(body)), body.n or 1) as streams:
+        whole = [stream.reply for stream in streams]
+    choices = []
+    for index, reply in enumerate(whole):
+        message = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else ""), "refusal": None}
+        message |= _present(reasoning_content=reply.reasoning, tool_calls=reply.tool_calls)
+        ids = _present(token_ids=body.return_token_ids and reply.token_ids)
+        choices.append(_choice(index, reply.finish_reason, reply.logprobs, message=message, **ids))
+    return head | {"choices": choices, "usage": _usage(whole)} | replies.rest(whole[0])
+
+
+def _chunks(body: ChatRequest, caller: Caller) -> Iterator[str]:
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    events = _events(_chunks(steps, head, with_usage), request)
-    # The second header keeps nginx from holding the pieces back.
-    headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-    return StreamingResponse(events, media_type="text/event-stream", headers=headers)
+    head = _head(caller, "chat.completion.chunk") | ({"usage": None} if with_usage else {})
+    with caller.streams(body.messages, caller.options(body, _asked(body)), body.n or 1) as streams:
+        for index in range(len(streams)):
+            yield event(head | {"choices": [_choice(index, delta={"role": "assistant", "content": ""})]})
+        for tokens in zip_longest(*(stream.events() for stream in streams)):
+            for index, token in enumerate(tokens):
+                if token and (choice := _step(index, token, body.return_token_ids)):
+                    yield event(head | {"choices": [choice]})
+        whole = [stream.reply for stream in streams]
+    ends = [head | {"choices": [_choice(index, reply.finish_reason, delta={})]} for index, reply in enumerate(whole)]
+    if with_usage:
+        ends.append(head | {"choices": [], "usage": _usage(whole)})
+    ends[-1] |= replies.rest(whole[0])
+    yield from map(event, ends)
+    yield "data: [DONE]\n\n"
 
 
 def _asked(body: ChatRequest) -> dict[str, Any]:
@@ -56,62 +86,40 @@ def _asked(body: ChatRequest) -> dict[str, Any]:
         raise InputError("invalid_option", "stream_options needs `stream: true`", {"param": "stream_options"})
     if len(lengths := {body.max_completion_tokens, body.max_tokens} - {None}) > 1:
         raise InputError("invalid_option", "max_tokens and max_completion_tokens differ", {"param": "max_tokens"})
-    return body.of(PromptOptions, SamplingOptions) | {
+    return body.of(PromptOptions, SamplingOptions, ReplyOptions, ChatOptions) | {
         "images": body.images,
         "max_new_tokens": next(iter(lengths), None),
     }
 
 
-def _write(caller: Caller, messages: Any, options: dict[str, Any]) -> Iterator[str | Reply]:
-    """An empty piece once the request is known to be good, then the text, then the whole reply."""
-    with caller.model.stream(messages, **options) as stream:
-        yield ""
-        yield from stream
-        caller.metrics.replied(stream.reply)
-        yield stream.reply
+def _head(caller: Caller, kind: str) -> dict[str, Any]:
+    name = f"chatcmpl-{secrets.token_hex(12)}"
+    return {"id": name, "object": kind, "created": int(time()), "model": caller.settings.name}
 
 
-async def _chunks(
-    steps: AsyncIterator[str | Reply], head: dict[str, Any], with_usage: bool
-) -> AsyncIterator[dict[str, Any]]:
-    head = head | {"object": "chat.completion.chunk"} | ({"usage": None} if with_usage else {})
-    yield head | {"choices": _choices(None, delta={"role": "assistant", "content": ""})}
-    async for step in steps:
-        if isinstance(step, str):
-            yield head | {"choices": _choices(None, delta={"content": step})}
-            continue
-        last = head | {"choices": _choices(step.finish_reason, delta={})}
-        if with_usage:
-            yield last
-            last = head | {"choices": [], "usage": _usage(step)}
-        yield last | _rest(step)
+def _step(index: int, token: TokenEvent, with_ids: bool | None) -> dict[str, Any] | None:
+    """A token's choice in a chunk, unless it has nothing to tell."""
+    delta = _present(content=token.text, reasoning_content=token.reasoning, tool_calls=token.tool_calls)
+    ids, logprobs = _present(token_ids=with_ids and [token.id]), [token.logprob] if token.logprob else None
+    return _choice(index, None, logprobs, delta=delta, **ids) if delta or ids or logprobs else None
 
 
-async def _events(chunks: AsyncIterator[dict[str, Any]], request: Request) -> AsyncIterator[str]:
-    try:
-        async for chunk in chunks:
-            yield f"data: {dump(chunk)}\n\n"
-    except Exception as error:  # The status has been sent. OpenAI's clients raise on an event that holds `error`.
-        request.state.ended, body = describe(error)
-        yield f"data: {dump(body)}\n\n"
-    else:
-        yield "data: [DONE]\n\n"
+def _choice(
+    index: int, finish_reason: str | None = None, logprobs: Sequence[Logprob] | None = None, **content: Any
+) -> dict[str, Any]:
+    listed = None if logprobs is None else {"content": list(map(replies.logprob, logprobs)), "refusal": None}
+    return {"index": index, **content, "logprobs": listed, "finish_reason": finish_reason}
 
 
-def _choices(finish_reason: str | None, **content: Any) -> list[dict[str, Any]]:
-    return [{"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}]
+def _present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
 
 
-def _usage(reply: Reply) -> dict[str, Any]:
+def _usage(samples: Sequence[Reply]) -> dict[str, Any]:
+    prompt, written = samples[0].prompt_tokens, sum(len(reply.token_ids) for reply in samples)
     return {
-        "prompt_tokens": reply.prompt_tokens,
-        "completion_tokens": len(reply.token_ids),
-        "total_tokens": reply.prompt_tokens + len(reply.token_ids),
-        "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+        "prompt_tokens": prompt,
+        "completion_tokens": written,
+        "total_tokens": prompt + written,
+        "prompt_tokens_details": {"cached_tokens": samples[0].cached_tokens},
     }
-
-
-def _rest(reply: Reply) -> dict[str, Any]:
-    """What a reply holds that OpenAI's format has no place for."""
-    names = "token_ids", "encoded_tiles", "dropped", "timings", "device"
-    return {"inlaid": {name: getattr(reply, name) for name in names}}

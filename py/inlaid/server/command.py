@@ -84,10 +84,12 @@ def run(arguments: Namespace, load_model: Callable[..., "Model"]) -> None:
 
 def read_settings(arguments: Namespace, loopback: bool) -> Settings:
     listed = os.environ.get("INLAID_API_KEY")
+    # A variable that is set and empty is refused, for it is more likely a lost secret than a wish for no key.
+    keys = arguments.api_key or ([] if listed is None else [key.strip() for key in listed.split(",")])
     return Settings(
         name=arguments.name or str(arguments.model),
-        # A variable that is set and empty is refused, for it is more likely a lost secret than a wish for no key.
-        api_keys=arguments.api_key or ([] if listed is None else [key.strip() for key in listed.split(",")]),
+        api_keys=keys,
+        reuse_exchanges=loopback and not keys,
         allowed_origins=[origin.lower().removesuffix("/") for origin in arguments.allow_origin],
         media_hosts=arguments.allow_media_host,
         # A server that is open to a network is known there by names that it cannot guess.

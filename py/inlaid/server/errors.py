@@ -46,6 +46,9 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
         error = _from_schema(error.errors()[0])
     elif isinstance(error, HTTPException):
         error = Refusal(error.status_code, _CODES.get(error.status_code, "invalid_request"), error.detail)
+    elif isinstance(error, InputError) and error.code == "uuid_miss":
+        advice = "On this server, only requests with the same cache_salt share a uuid"
+        error = InputError(error.code, f"{error.message}. {advice}", error.details)
     status = error.status if isinstance(error, Refusal) else 400 if isinstance(error, InputError) else 500
     if status == 500:
         # Where it happened, and not the exception's message, which may quote the request.

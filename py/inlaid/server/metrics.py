@@ -38,10 +38,11 @@ class Metrics:
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def replied(self, reply: Reply) -> None:
+    def replied(self, reply: Reply, *others: Reply) -> None:
+        """Count a request's reply. Its `others` have the same prompt, which was computed once."""
         self._tokens.labels("prompt").inc(reply.prompt_tokens)
         self._tokens.labels("cached").inc(reply.cached_tokens)
-        self._tokens.labels("completion").inc(len(reply.token_ids))
+        self._tokens.labels("completion").inc(sum(len(sample.token_ids) for sample in (reply, *others)))
         self._tiles.inc(reply.encoded_tiles)
         for stage, seconds in reply.timings.items():
             if stage == "first_token":

@@ -7,12 +7,13 @@ gets the same error here as on a device.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, WithJsonSchema, field_validator
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 from inlaid.server.errors import dump
 
 SALT_CHARACTERS = 22  # 128 bits in base64
+MOST_SAMPLES = 16
 
 _PICTURE = {
     "type": "object",
@@ -90,12 +91,15 @@ class PictureOptions(Body):
     do_image_splitting: bool | None = None
 
 
-class PromptOptions(PictureOptions):
+class TemplateOptions(PictureOptions):
     max_length: Tokens | None = None
-    truncation: bool | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+
+
+class PromptOptions(TemplateOptions):
+    truncation: bool | None = None
 
 
 class Conversation(Body):
@@ -117,6 +121,13 @@ class SamplingOptions(Body):
     # Each stop string is looked for after every token.
     stop: Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=64)] | None = None
     stop_token_ids: list[int] | None = Field(default=None, max_length=1024)
+    logit_bias: dict[str, float] | None = None
+    skip_special_tokens: bool | None = None
+
+    @field_validator("top_k")
+    @classmethod
+    def _unbounded(cls, top_k: int | None) -> int | None:
+        return 0 if top_k == -1 else top_k  # vLLM's way to say that there is no bound
 
     @field_validator("stop", mode="before", json_schema_input_type=str | list[str] | None)
     @classmethod
@@ -124,42 +135,58 @@ class SamplingOptions(Body):
         return [stop] if isinstance(stop, str) else stop
 
 
-class StreamOptions(Body):
-    include_usage: bool | None = None
-    include_obfuscation: Annotated[Any, Only(False)] = None
+class ReplyOptions(Body):
+    """The core checks what is inside these, and bounds their sizes."""
+
+    choices: list[str] | None = None
+    regex: str | None = None
+    top_logprobs: int | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: Annotated[Any, WithJsonSchema({"type": ["string", "object", "null"]})] = None
+    parallel_tool_calls: bool | None = None
 
 
-class ChatRequest(Conversation, Common, PromptOptions, SamplingOptions):
-    max_completion_tokens: Tokens | None = None
-    max_tokens: Tokens | None = None
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
+class ChatOptions(Body):
+    """The options that Chat Completions spells as the core does, and Responses does not."""
 
-    # Labels, which by OpenAI's definition have no bearing on the answer.
+    logprobs: bool | None = None
+    reasoning_effort: str | None = None
+    response_format: dict[str, Any] | None = None
+
+
+class Labelled(Common):
+    """What both of OpenAI's protocols take, and what has no bearing on the answer."""
+
     metadata: dict[str, str] | None = None
     prompt_cache_key: str | None = None
     safety_identifier: str | None = None
     user: str | None = None
 
+    moderation: Annotated[Any, Only()] = None
+    prompt_cache_options: Annotated[Any, Only()] = None
+    prompt_cache_retention: Annotated[Any, Only("in_memory")] = None
+    service_tier: Annotated[Any, Only("auto", "default")] = None
+
+
+class StreamOptions(Body):
+    include_usage: bool | None = None
+    include_obfuscation: Annotated[Any, Only(False)] = None
+
+
+class ChatRequest(Conversation, Labelled, PromptOptions, SamplingOptions, ReplyOptions, ChatOptions):
+    max_completion_tokens: Tokens | None = None
+    max_tokens: Tokens | None = None
+    n: Annotated[int, Field(ge=1, le=MOST_SAMPLES)] | None = None
+    return_token_ids: bool | None = Field(default=None, description="Gives each choice its `token_ids`.")
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+
     audio: Annotated[Any, Only()] = None
     function_call: Annotated[Any, Only("none", "auto")] = None
     functions: Annotated[Any, Only([])] = None
-    logit_bias: Annotated[Any, Only({})] = None
-    logprobs: Annotated[Any, Only(False)] = None
     modalities: Annotated[Any, Only(["text"])] = None
-    moderation: Annotated[Any, Only()] = None
-    n: Annotated[Any, Only(1)] = None
-    parallel_tool_calls: Annotated[Any, Only(False, True)] = None
     prediction: Annotated[Any, Only()] = None
-    prompt_cache_options: Annotated[Any, Only()] = None
-    prompt_cache_retention: Annotated[Any, Only("in_memory")] = None
-    reasoning_effort: Annotated[Any, Only("none")] = None
-    response_format: Annotated[Any, Only({"type": "text"})] = None
-    service_tier: Annotated[Any, Only("auto", "default")] = None
     store: Annotated[Any, Only(False)] = None
-    tool_choice: Annotated[Any, Only("none", "auto")] = None
-    tools: Annotated[Any, Only([])] = None
-    top_logprobs: Annotated[Any, Only(0)] = None
     verbosity: Annotated[Any, Only("medium")] = None
     web_search_options: Annotated[Any, Only()] = None
 
@@ -179,17 +206,30 @@ class Instance(Body):
     base64_image: Annotated[Any, WithJsonSchema({"type": "string"})]
 
 
+class ChatInstance(ChatRequest):
+    request_format: Literal["chatCompletions"] = Field(alias="@requestFormat")
+
+
+def _format(instance: Any) -> str:
+    return "chat" if isinstance(instance, dict) and "@requestFormat" in instance else "prompt"
+
+
+AnyInstance = Annotated[
+    Annotated[Instance, Tag("prompt")] | Annotated[ChatInstance, Tag("chat")], Discriminator(_format)
+]
+
+
 class Parameters(Common, PictureOptions, SamplingOptions):
     max_new_tokens: Tokens | None = None
 
 
 class PredictRequest(Body):
-    instances: list[Instance] = Field(min_length=1, max_length=64)
+    instances: list[AnyInstance] = Field(min_length=1, max_length=64)
     parameters: Parameters | None = None
 
 
 class Predictions(BaseModel):
-    predictions: list[str]
+    predictions: list[str] | dict[str, Any]
 
 
 class Problem(BaseModel):

@@ -37,6 +37,7 @@ class Settings:
     allowed_origins: Sequence[str] = ()  # the pages that may call the server
     media_hosts: Sequence[str] = ()  # the hosts that pictures may be fetched from
     host_names: Sequence[str] = ()  # names the server answers to, beside localhost and IP addresses; "*" for any
+    reuse_exchanges: bool = False  # a request with no key or salt may go on from a whole exchange that it repeats
     concurrency: int = 8  # requests that run together
     queue: int = 64  # requests that may wait for those
     body_bytes: int = 32 << 20
