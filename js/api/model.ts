@@ -3,11 +3,44 @@ import { InlaidError, InputError } from "./errors";
 import { portable } from "./portable";
 import { Processor } from "./processor";
 import { type Description, Remote } from "./remote";
-import { Server } from "./server";
+import { plainFormat, validated } from "./schema";
+import { type Route, Server } from "./server";
+import { replyStream } from "./stream";
 import type { Tensor } from "./tensor";
-import type { Conversation, GenerateOptions, MediaOptions, ModelOptions, Place, Reply, ReplyStream } from "./types";
+import type {
+  Conversation,
+  GenerateOptions,
+  MediaOptions,
+  ModelOptions,
+  OnToken,
+  Place,
+  Reply,
+  ReplyStream,
+} from "./types";
 
-type OnText = (text: string) => void;
+/**
+ * The errors which say that this device cannot get or run the model. Only these send anything to the fallback.
+ * Any other is a mistake in the app or in the model's folder, and no reason to upload anyone's pictures.
+ */
+const DEVICE_FAILURES = [
+  "asset",
+  "device_unavailable",
+  "download_failed",
+  "model_file_damaged",
+  "model_offline",
+  "runtime",
+  "worker_died",
+];
+
+/** One call, and how to make it in each place. */
+interface Job<T> {
+  route: Route;
+  given: unknown;
+  here(local: Remote, options: GenerateOptions, split?: Server): Promise<T>;
+  there(server: Server, options: GenerateOptions): Promise<T>;
+  /** A reply that has begun to stream is never begun again elsewhere. */
+  begun?(): boolean;
+}
 
 /** Answers a conversation. Send the whole of it each time: what has not changed is not computed again. */
 export class Model {
@@ -20,7 +53,7 @@ export class Model {
   #failure: InlaidError | undefined;
 
   private constructor(name: string | URL, { fallback, signal, ...options }: ModelOptions) {
-    this.#server = fallback && new Server(fallback);
+    this.#server = fallback && new Server(fallback, options.limits);
     this.#runOn = fallback ? (fallback.runOn ?? "auto") : "device";
     this.#load = ({ signal, onProgress = options.onProgress }) =>
       Remote.load("Model", name, { ...options, signal, onProgress });
@@ -32,11 +65,8 @@ export class Model {
    */
   static async fromPretrained(name: string | URL, options: ModelOptions = {}): Promise<Model> {
     const model = new Model(name, options);
-    await model.#route(
-      { signal: options.signal },
-      async () => {},
-      async () => {},
-    );
+    const nothing = async () => {};
+    await model.#run({ route: "features", given: [], here: nothing, there: nothing }, { signal: options.signal });
     return model;
   }
 
@@ -64,50 +94,50 @@ export class Model {
   /** Each picture's `(tokens, hidden)` features. Encode a picture early, and a later question about it starts sooner. */
   async encode(images: Images, options: MediaOptions & { runOn?: Place } = {}): Promise<Tensor<"float32">[]> {
     const given = await portable(Array.isArray(images) ? images : [images]);
-    return this.#route(
-      options,
-      (local, rest, split) => (split ? split.encode(given, rest) : local.call("encode", [given], rest)),
-      (server, rest) => server.encode(given, rest),
-    );
+    const job: Job<Tensor<"float32">[]> = {
+      route: "features",
+      given,
+      here: (local, rest, split) => (split ? split.encode(given, rest) : local.call("encode", [given], rest)),
+      there: (server, rest) => server.encode(given, rest),
+    };
+    return this.#run(job, options);
   }
 
-  generate(messages: Conversation, options: GenerateOptions = {}): Promise<Reply> {
-    return this.#generate(messages, options, undefined);
+  generate<Parsed = unknown>(messages: Conversation, options: GenerateOptions<Parsed> = {}): Promise<Reply<Parsed>> {
+    return this.#generate(messages, options);
   }
 
   /** Starts a reply at once. No piece ends inside a character. */
-  stream(messages: Conversation, options: GenerateOptions = {}): ReplyStream {
-    const leaving = new AbortController();
-    const signal = AbortSignal.any([leaving.signal, ...(options.signal ? [options.signal] : [])]);
-    const pieces: string[] = [];
-    let [ended, wake] = [false, () => {}];
-    const reply = this.#generate(messages, { ...options, signal }, (text) => {
-      pieces.push(text);
-      wake();
-    });
-    const end = () => {
-      ended = true;
-      wake();
-    };
-    reply.then(end, end);
-    return {
-      reply,
-      async *[Symbol.asyncIterator]() {
-        try {
-          while (pieces.length > 0 || !ended) {
-            signal.throwIfAborted();
-            if (pieces.length > 0) yield pieces.shift() as string;
-            else
-              await new Promise<void>((resolve) => {
-                wake = resolve;
-              });
-          }
-          await reply;
-        } finally {
-          leaving.abort();
+  stream<Parsed = unknown>(messages: Conversation, options: GenerateOptions<Parsed> = {}): ReplyStream<Parsed> {
+    return replyStream((signal, onToken) => this.#generate(messages, { ...options, signal }, onToken), options.signal);
+  }
+
+  /** A reply to each conversation, as `generate` would give it. They are written together. */
+  async batch<Parsed = unknown>(
+    conversations: readonly Conversation[],
+    options: GenerateOptions<Parsed> = {},
+  ): Promise<Reply<Parsed>[]> {
+    if (!Array.isArray(conversations))
+      throw new InputError("invalid_message", "a batch must be a list of conversations");
+    if (options.images != null && conversations.length > 1) {
+      throw new InputError("invalid_option", "in a batch, images go in the messages and not in an option");
+    }
+    const [given, plain] = await snapshot(conversations, options);
+    const job: Job<Reply[]> = {
+      route: "chat/completions",
+      given,
+      async here(local, rest, split) {
+        const sent: Conversation[] = [];
+        let own = rest;
+        for (const one of given) {
+          [sent[sent.length], own] = split ? await split.withFeatures(one, rest, new Processor(local)) : [one, rest];
         }
+        const replies = await local.call<Reply[]>("generateBatch", [sent], own);
+        return replies.map((reply) => ({ ...reply, ranOn: split ? "split" : "device" }));
       },
+      there: (server, rest) => server.batch(given, rest),
     };
+    return Promise.all((await this.#run(job, plain)).map((reply) => validated(reply, options.responseFormat)));
   }
 
   /** Frees its memory, and rejects its pending calls. */
@@ -116,49 +146,52 @@ export class Model {
     await (await this.#loading?.catch(() => undefined))?.dispose();
   }
 
-  async #generate(messages: Conversation, options: GenerateOptions, onText: OnText | undefined): Promise<Reply> {
-    const [given, images] = await portable([messages, options.images] as const);
-    let spoken = false;
-    const speak = (text: string) => {
-      spoken ||= onText !== undefined;
-      onText?.(text);
-    };
-    return this.#route(
-      { ...options, images },
-      async (local, rest, split) => {
+  async #generate<Parsed>(messages: Conversation, options: GenerateOptions<Parsed>, onToken?: OnToken) {
+    const [given, plain] = await snapshot(messages, options);
+    let begun = false;
+    const tell: OnToken | undefined =
+      onToken &&
+      ((event) => {
+        begun = true;
+        onToken(event);
+      });
+    const job: Job<Reply> = {
+      route: "chat/completions",
+      given,
+      async here(local, rest, split) {
         const [sent, own] = split ? await split.withFeatures(given, rest, new Processor(local)) : [given, rest];
         return {
-          ...(await local.call<Reply>("generate", [sent], own, ({ text }) => text && speak(text))),
+          ...(await local.call<Reply>("generate", [sent], own, tell as never)),
           ranOn: split ? "split" : "device",
         };
       },
-      (server, rest) => server.generate(given, rest, speak),
-      () => !spoken,
-    );
+      there: (server, rest) => server.generate(given, rest, tell),
+      begun: () => begun,
+    };
+    return validated(await this.#run(job, plain), options.responseFormat);
   }
 
-  /** Runs a call where it should. A reply that has begun to stream is never begun again elsewhere. */
-  async #route<T>(
-    { runOn = this.#runOn, ...given }: GenerateOptions,
-    here: (local: Remote, options: GenerateOptions, split?: Server) => Promise<T>,
-    there: (server: Server, options: GenerateOptions) => Promise<T>,
-    mayMove = () => true,
-  ): Promise<T> {
+  /** Runs a call where it should. */
+  async #run<T>(job: Job<T>, { runOn = this.#runOn, ...given }: GenerateOptions): Promise<T> {
     const signal = AbortSignal.any([this.#disposal.signal, ...(given.signal ? [given.signal] : [])]);
     const [options, server] = [{ ...given, signal }, this.#server];
     signal.throwIfAborted();
     if (!["auto", "device", ...(server ? ["server", "split"] : [])].includes(runOn)) {
       throw new InputError("invalid_option", `runOn must be "auto", "device" or, with a fallback, "server" or "split"`);
     }
-    if (server && (runOn === "server" || (runOn === "auto" && this.#failure))) return there(server, options);
+    const refusal = server && Server.refusal(job.route, job.given, options);
+    if (server && (runOn === "server" || (runOn === "auto" && this.#failure))) {
+      if (refusal) throw refusal;
+      return job.there(server, options);
+    }
     try {
-      return await here(await this.#loaded(options), options, runOn === "split" ? server : undefined);
+      return await job.here(await this.#loaded(options), options, runOn === "split" ? server : undefined);
     } catch (error) {
-      const deviceFailed = error instanceof InlaidError && !(error instanceof InputError) && !signal.aborted;
-      if (!(server && runOn === "auto" && deviceFailed)) throw error;
+      // A call with the model's own settings or with features can break a sound device, and no server would take it.
+      if (!(server && runOn === "auto" && !refusal && !signal.aborted && isDeviceFailure(error))) throw error;
       this.#failure = error;
-      if (!mayMove()) throw error;
-      return there(server, options);
+      if (job.begun?.()) throw error;
+      return job.there(server, options);
     }
   }
 
@@ -169,4 +202,15 @@ export class Model {
     this.#local = await this.#loading;
     return this.#local;
   }
+}
+
+function isDeviceFailure(error: unknown): error is InlaidError {
+  return error instanceof InlaidError && !(error instanceof InputError) && DEVICE_FAILURES.includes(error.code);
+}
+
+/** A call as plain data, as it is now: the caller may change its own objects while the call waits. */
+async function snapshot<T>(given: T, options: GenerateOptions): Promise<[T, GenerateOptions]> {
+  const { signal, onProgress, responseFormat, ...rest } = options;
+  const [copied, plain] = await portable([given, { ...rest, responseFormat: plainFormat(responseFormat) }] as const);
+  return [copied, { ...plain, signal, onProgress }];
 }

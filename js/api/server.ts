@@ -1,69 +1,81 @@
 /** The client for `inlaid serve`. It needs neither the worker nor WebAssembly, since either may be what failed. */
 
-import { EventSourceParserStream } from "eventsource-parser/stream";
+import { platform } from "#platform";
+import { readChunks } from "./chunks";
 import { InlaidError, InputError } from "./errors";
-import { mapPictures, uploadable } from "./pictures";
 import type { Processor } from "./processor";
+import tables from "./tables.json";
 import { type Tensor, tensorOver } from "./tensor";
-import type { ChatOptions, Conversation, Fallback, GenerateOptions, ImagePart, MediaOptions, Reply } from "./types";
+import type { ChatOptions, Conversation, Fallback, GenerateOptions, Limits, OnToken, Part, Reply } from "./types";
+import { asJson, hasFeatures, mapParts, sourceKeys, uploader } from "./uploads";
+
+export type Route = keyof typeof tables.fields;
 
 const KEPT_FEATURES = 32;
+/** A browser opens six connections to a host, and a request that waited for one would seem to meet silence. */
+const AT_ONCE = 6;
+const LONGEST_TIMER = 2 ** 31 - 1;
+
+const milliseconds = (seconds: number) => Math.min(Math.ceil(seconds * 1000), LONGEST_TIMER);
 
 export class Server {
   readonly #url: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
+  readonly #silenceSeconds: number;
+  readonly #downloadSeconds: number;
   /** A secret that keeps this client's cached pictures and prompts its own. */
   readonly #salt = Array.from(crypto.getRandomValues(new Uint32Array(5)), (part) =>
     part.toString(16).padStart(8, "0"),
   ).join("");
   readonly #features = new Map<string, Tensor<"float32">>();
 
-  constructor({ url, apiKey }: Fallback) {
+  constructor({ url, apiKey, silenceSeconds = 120 }: Fallback, limits: Limits = {}) {
+    if (!(silenceSeconds > 0)) throw new InputError("invalid_option", "fallback.silenceSeconds must be above 0");
+    [this.#silenceSeconds, this.#downloadSeconds] = [silenceSeconds, Number(snake(limits).download_seconds ?? 60)];
     this.#url = String(url).replace(/(\/v1)?\/?$/, "");
     if (apiKey) this.#headers.authorization = `Bearer ${apiKey}`;
   }
 
-  async generate(conversation: Conversation, given: GenerateOptions, onText: (text: string) => void): Promise<Reply> {
-    const [messages, { maxNewTokens, ...options }] = await mapPictures(conversation, given, (part) =>
-      uploadable(part, given),
-    );
-    const request = {
-      messages,
-      max_completion_tokens: maxNewTokens,
-      stream: true,
-      stream_options: { include_usage: true },
-    };
-    return this.#post("chat/completions", request, options, async ({ body }) => {
-      const reply = { text: "" } as Reply;
-      const events = body?.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
-      for (
-        let event = await events?.read();
-        event?.value && event.value.data !== "[DONE]";
-        event = await events?.read()
-      ) {
-        const { error, choices: [choice] = [], usage, inlaid } = JSON.parse(event.value.data);
-        if (error) throw new InlaidError(error.code, error.message, error.details);
-        reply.finishReason ??= choice?.finish_reason;
-        if (choice?.delta.content) {
-          reply.text += choice.delta.content;
-          onText(choice.delta.content);
-        }
-        if (usage) {
-          const counts = { promptTokens: usage.prompt_tokens, cachedTokens: usage.prompt_tokens_details.cached_tokens };
-          return { ...reply, ...counts, ...camel(inlaid), timings: camel(inlaid.timings), ranOn: "server" } as Reply;
-        }
-      }
-      throw new Error("the reply broke off");
-    });
+  /** Why the server is sure to refuse a call, if it is. Nothing of such a call should leave the device. */
+  static refusal(route: Route, given: unknown, options: GenerateOptions): InputError | undefined {
+    const known = tables.fields[route].split(" ");
+    const unknown = Object.keys(fieldsOf(options)).find((name) => !known.includes(name));
+    if (unknown) return new InputError("unknown_option", `the server takes no option "${unknown}"`, { param: unknown });
+    if (hasFeatures([given, options.images])) return new InputError("invalid_source", "the server takes no features");
   }
 
-  async encode(pictures: unknown[], options: MediaOptions): Promise<Tensor<"float32">[]> {
-    const [, { images }] = await mapPictures([], { images: pictures as ImagePart[] }, (part) =>
-      uploadable(part, options),
-    );
-    return this.#post("features", { images }, options, async (response) => {
+  async generate(conversation: Conversation, given: GenerateOptions, onToken?: OnToken): Promise<Reply> {
+    const [messages, options] = await this.#uploadable(conversation, given);
+    const request = { messages, stream: true, stream_options: { include_usage: true }, return_token_ids: true };
+    return this.#post("chat/completions", request, options, (body) => readChunks(body, onToken));
+  }
+
+  /** A request for each conversation, which the server batches. The first failure ends them all. */
+  async batch(conversations: readonly Conversation[], options: GenerateOptions): Promise<Reply[]> {
+    const [failure, waiting, replies] = [new AbortController(), conversations.entries(), [] as Reply[]];
+    const signal = AbortSignal.any([failure.signal, ...(options.signal ? [options.signal] : [])]);
+    let done = 0;
+    const send = async () => {
+      for (const [n, conversation] of waiting) {
+        replies[n] = await this.generate(conversation, { ...options, signal }).catch((error) => {
+          if (!(error instanceof InputError)) throw error;
+          throw new InputError(error.code, `conversation ${n}: ${error.message}`, {
+            ...error.details,
+            conversation: n,
+          });
+        });
+        options.onProgress?.({ stage: "reply", done: ++done, total: conversations.length });
+      }
+    };
+    await Promise.all(Array.from({ length: AT_ONCE }, send)).finally(() => failure.abort());
+    return replies;
+  }
+
+  async encode(pictures: unknown[], given: ChatOptions): Promise<Tensor<"float32">[]> {
+    const [, options] = await this.#uploadable([], { ...given, images: pictures as ChatOptions["images"] });
+    return this.#post("features", {}, options, async (body) => {
       // safetensors: the length of a JSON header, the header, and the data.
-      const file = await response.arrayBuffer();
+      const file = await new Response(body).arrayBuffer();
       const start = 8 + new DataView(file).getUint32(0, true);
       const header = JSON.parse(new TextDecoder().decode(new Uint8Array(file, 8, start - 8)));
       return pictures.map((_, index) => {
@@ -75,11 +87,12 @@ export class Server {
   }
 
   /** The conversation with features from the server in place of its pictures. Its text stays here. */
-  withFeatures(conversation: Conversation, options: ChatOptions, processor: Processor) {
+  withFeatures<Options extends ChatOptions>(conversation: Conversation, options: Options, processor: Processor) {
     const { signal, maxImageTokens, do_image_splitting, trusted, allowedHosts, cacheSalt } = options;
     const own = { signal, maxImageTokens, do_image_splitting, trusted, allowedHosts, cacheSalt };
-    return mapPictures(conversation, options, async (part) => {
-      const message = { role: "user", content: [part] };
+    return mapParts(conversation, options, async (part, syntax) => {
+      if (syntax.kind !== "image" || !(part.uuid || sourceKeys(part, syntax)[0]) || hasFeatures(part)) return part;
+      const message = { role: "user", content: [part as Part] };
       const { items } = await processor.inspect([message], { ...own, pixels: false, maxLength: 2 ** 31 });
       const { hash, width, height } = items[0] as (typeof items)[number];
       // A uuid is a name that new content may take, so only a digest says that the features are known.
@@ -92,43 +105,77 @@ export class Server {
     });
   }
 
+  async #uploadable(conversation: Conversation, options: GenerateOptions) {
+    const allowed = this.#downloadSeconds;
+    const late = AbortSignal.timeout(milliseconds(allowed));
+    const signal = AbortSignal.any([late, ...(options.signal ? [options.signal] : [])]);
+    const read = (url: URL) =>
+      platform.read(url, signal).catch((error) => {
+        const message = `downloading took more seconds than the limit of ${allowed}; limits.download_seconds sets it`;
+        throw late.aborted ? new InputError("limit", message, { limit: "download_seconds", allowed }) : error;
+      });
+    const uploading = mapParts(conversation, options, uploader(options.trusted !== false, read));
+    return uploading.finally(() => options.signal?.throwIfAborted());
+  }
+
   async #post<T>(
-    route: string,
+    route: Route,
     request: object,
-    options: MediaOptions,
-    read: (response: Response) => Promise<T>,
+    options: GenerateOptions,
+    read: (body: ReadableStream<Uint8Array<ArrayBuffer>>) => Promise<T>,
   ): Promise<T> {
-    const { signal, onProgress, trusted, allowedHosts, cacheSalt = "", ...rest } = options;
-    const fields = Object.entries(rest).map(([name, value]) => [
-      name.replace(/[A-Z]/g, (c) => `_${c.toLowerCase()}`),
-      value,
-    ]);
-    const body = JSON.stringify({ ...Object.fromEntries(fields), ...request, cache_salt: this.#salt + cacheSalt });
+    const body = asJson({ ...fieldsOf(options), ...request, cache_salt: this.#salt + (options.cacheSalt ?? "") });
+    const ending = new AbortController();
+    const signal = AbortSignal.any([ending.signal, ...(options.signal ? [options.signal] : [])]);
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    const heard = () => {
+      const message = `${this.#url} was silent for ${this.#silenceSeconds} seconds; fallback.silenceSeconds sets that`;
+      clearTimeout(timer);
+      timer = setTimeout(() => ending.abort(new InlaidError("server", message)), milliseconds(this.#silenceSeconds));
+    };
     try {
+      heard();
       const response = await fetch(`${this.#url}/v1/${route}`, {
         method: "POST",
         headers: this.#headers,
         body,
         signal,
       });
-      if (response.ok) return await read(response);
-      const { error } = await response.json().catch(() => ({}));
-      const Kind = [400, 413, 422].includes(response.status) ? InputError : InlaidError;
-      throw new Kind(
-        error?.code ?? "server",
-        error?.message ?? `the server answered ${response.status}`,
-        error?.details,
-      );
+      if (!(response.ok && response.body)) throw await errorOf(response);
+      heard();
+      const listener = new TransformStream({
+        transform(bytes, next) {
+          heard();
+          next.enqueue(bytes);
+        },
+      });
+      return await read(response.body.pipeThrough(listener, { signal }));
     } catch (error) {
-      signal?.throwIfAborted();
+      signal.throwIfAborted();
       if (error instanceof InlaidError) throw error;
       const advice = "Check that it is running, and that its --allow-origin names this page";
       throw new InlaidError("server", `no answer from ${this.#url} (${(error as Error).message}). ${advice}`);
+    } finally {
+      clearTimeout(timer);
+      ending.abort();
     }
   }
 }
 
-function camel(fields: Record<string, unknown>): Record<string, unknown> {
-  const respell = (name: string) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
-  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [respell(name), value]));
+/** A call's options as the fields of a request, without those that are for this side alone. */
+function fieldsOf(options: GenerateOptions): Record<string, unknown> {
+  const { signal, onProgress, runOn, trusted, allowedHosts, cacheSalt, maxNewTokens, ...rest } = options;
+  return snake({ ...rest, maxCompletionTokens: maxNewTokens });
+}
+
+function snake(fields: object): Record<string, unknown> {
+  const given = Object.entries(fields).filter(([, value]) => value != null);
+  const respell = (name: string) => name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
+  return Object.fromEntries(given.map(([name, value]) => [respell(name), value]));
+}
+
+async function errorOf(response: Response): Promise<InlaidError> {
+  const { error } = await response.json().catch(() => ({}));
+  const Kind = [400, 413, 422].includes(response.status) ? InputError : InlaidError;
+  return new Kind(error?.code ?? "server", error?.message ?? `the server answered ${response.status}`, error?.details);
 }

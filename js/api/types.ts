@@ -83,8 +83,8 @@ export interface Message {
 export type Conversation = readonly Message[] | { prompt: string; base64_image: string };
 
 export interface Progress {
-  stage: "start" | "download" | "pixels" | "encode" | "prefill";
-  /** Bytes of `file`, pictures, tiles or tokens, by stage. */
+  stage: "start" | "download" | "pixels" | "encode" | "prefill" | "reply";
+  /** Bytes of `file`, pictures, tiles, tokens or a batch's replies, by stage. */
   done: number;
   /** 0 for a download of unknown size. */
   total: number;
@@ -125,6 +125,8 @@ export interface LoadOptions extends CallOptions {
   endpoint?: string;
   /** Use only files that are in the download cache. */
   offline?: boolean;
+  /** How long to wait for the model's server, and how often to ask again. The defaults are 10 s, 4 and 0.5 s. */
+  network?: { timeout?: number; retries?: number; backoff?: number };
 }
 
 export type Device = "cpu" | "wasm" | "webgpu";
@@ -144,6 +146,8 @@ export interface Fallback {
   apiKey?: string;
   /** Where calls run unless they say otherwise. With `"server"`, the local model loads only when a call asks for it. */
   runOn?: Place;
+  /** How long the server may send nothing, before or during an answer, until the call fails. The default is 120. */
+  silenceSeconds?: number;
 }
 
 /** `"auto"` is the device, and the server if that fails. `"split"` encodes on the server and writes on the device. */
@@ -191,7 +195,27 @@ export interface ApplyOptions extends MediaOptions {
   uuids?: Record<string, (string | null)[]>;
 }
 
-export interface GenerateOptions extends ChatOptions {
+/** OpenAI's forms, with OpenAI's spelling. */
+export type ResponseFormat =
+  | { type: "text" | "json_object" }
+  | { type: "json_schema"; json_schema: { schema: object; name?: string; description?: string; strict?: boolean } };
+
+type Validation<Output> = { value: Output; issues?: undefined } | { issues: readonly { message: string }[] };
+
+/** A schema of any library that implements Standard JSON Schema, such as zod or ArkType. */
+export interface StandardSchema<Output = unknown> {
+  readonly "~standard": {
+    readonly jsonSchema: { input(options: { target: "draft-2020-12" }): object };
+    readonly validate?: (value: unknown) => Validation<Output> | Promise<Validation<Output>>;
+  };
+}
+
+export interface Tool {
+  type: "function";
+  function: { name: string; description?: string; parameters?: object; strict?: boolean };
+}
+
+export interface GenerateOptions<Parsed = unknown> extends ChatOptions {
   /** The default is 512. */
   maxNewTokens?: number;
   minNewTokens?: number;
@@ -207,6 +231,24 @@ export interface GenerateOptions extends ChatOptions {
   seed?: number;
   stop?: string | string[];
   stopTokenIds?: number[];
+  /** `false` keeps special tokens in the text. */
+  skipSpecialTokens?: boolean;
+  /** What is added to the logits of these token ids, from -100 to 100. */
+  logitBias?: Record<number, number>;
+  logprobs?: boolean;
+  /** How many of the likeliest tokens each log-probability lists, up to 20. It implies `logprobs`. */
+  topLogprobs?: number;
+  /** Holds the reply to JSON, whose value is the reply's `parsed`. Give at most one of this, `choices` and `regex`. */
+  responseFormat?: ResponseFormat | StandardSchema<Parsed>;
+  /** The reply is one of these texts. */
+  choices?: readonly string[];
+  /** The whole reply matches this pattern. */
+  regex?: string;
+  tools?: readonly Tool[];
+  toolChoice?: "auto" | "none" | "required" | { type: "function"; function: { name: string } };
+  parallelToolCalls?: boolean;
+  /** For a model that can reason. `"none"` turns that off. */
+  reasoningEffort?: string;
   /** Where this call runs, for a model that has a fallback. */
   runOn?: Place;
 }
@@ -248,10 +290,56 @@ export interface Inputs<Dropped = number> {
   merge(tokenEmbeddings: Tensor, features: Tensor[], modality?: string): Promise<Tensor>;
 }
 
-export interface Reply {
+/** A token's log-probability, from the model's unprocessed logits. */
+export interface Logprob {
+  id: number;
+  token: string;
+  logprob: number;
+  /** The token's bytes, which may be only a part of a character. */
+  bytes: number[];
+  /** The likeliest tokens at its place. */
+  top: Logprob[];
+}
+
+export interface ToolCall {
+  id: string;
+  type: "function";
+  /** `arguments` is JSON text. */
+  function: { name: string; arguments: string };
+}
+
+/** A piece of the tool call at `index`. Only its first piece has the `id`, `type` and `name`. */
+export interface ToolCallDelta {
+  index: number;
+  id?: string;
+  type?: "function";
+  function: { name?: string; arguments: string };
+}
+
+/** One token of a reply, and what became certain with it, which may be nothing. */
+export interface TokenEvent {
+  id: number;
+  text: string;
+  reasoning: string;
+  toolCalls: ToolCallDelta[];
+  logprob: Logprob | null;
+}
+
+export type OnToken = (event: TokenEvent) => void;
+
+export interface Reply<Parsed = unknown> {
   text: string;
   tokenIds: number[];
-  finishReason: "stop" | "length";
+  finishReason: "stop" | "length" | "tool_calls";
+  /** The value of a reply that had a `responseFormat`, unless it was cut short. */
+  parsed: Parsed | null;
+  toolCalls: ToolCall[];
+  /** What the model thought before it answered, apart from `text`. */
+  reasoning: string | null;
+  /** One for each of `tokenIds`, if they were asked for. */
+  logprobs: Logprob[] | null;
+  /** Where the reply was made otherwise than the model's generation config says. */
+  notes: string[];
   promptTokens: number;
   /** How many of the prompt's tokens came from the KV cache. */
   cachedTokens: number;
@@ -267,8 +355,10 @@ export interface Reply {
 }
 
 /** A reply's text, piece by piece. Leaving a `for await` early cancels the rest. */
-export interface ReplyStream extends AsyncIterable<string> {
-  readonly reply: Promise<Reply>;
+export interface ReplyStream<Parsed = unknown> extends AsyncIterable<string> {
+  readonly reply: Promise<Reply<Parsed>>;
+  /** The same stream token by token, with reasoning, tool calls and log-probabilities. Read either this or the text. */
+  events(): AsyncIterable<TokenEvent>;
 }
 
 /** One resized picture, and how it is cut up. */
