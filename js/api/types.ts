@@ -225,6 +225,14 @@ export interface GenerateOptions<Parsed = unknown> extends ChatOptions {
   topK?: number;
   topP?: number;
   minP?: number;
+  typicalP?: number;
+  epsilonCutoff?: number;
+  etaCutoff?: number;
+  noRepeatNgramSize?: number;
+  /** Runs of token ids that the reply never has. */
+  badWordsIds?: number[][];
+  suppressTokens?: number[];
+  beginSuppressTokens?: number[];
   repetitionPenalty?: number;
   frequencyPenalty?: number;
   presencePenalty?: number;

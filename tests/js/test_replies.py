@@ -4,13 +4,13 @@ import json
 import subprocess
 
 import pytest
-from support.scripted import say, scripted_model
 
 from inlaid import InlaidError, Model
 from server.harness import serving
 from server.scripts import TOOLS, TWO_CALLS
 from support.conversations import png, refusal, user
 from support.paths import ROOT
+from support.scripted import say, scripted_model
 
 PLACES = ["device", "server", "split"]
 

@@ -1,13 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.scripted import scripted_model
 
 from inlaid import Model
 from inlaid.export import export
 from inlaid.server import LIMITS
 from server.harness import MediaSite, serving
 from support.checkpoints import tiny_smolvlm
+from support.scripted import scripted_model
 
 
 @pytest.fixture(scope="session")

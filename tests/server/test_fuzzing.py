@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from server.harness import ask, data_url, picture, png, refusal, serving
+from server.harness import RESPONSES, ask, data_url, picture, png, refusal, serving
 
 # schemathesis seldom gets a message past the first check, so this builds near misses from the words that matter.
 WORDS = ["text", "image", "image_url", "image_embeds", "video", "video_url", "url", "base64", "uuid", "detail", "low"]
@@ -35,6 +35,48 @@ def test_odd_messages_are_answered_or_refused(client, content, more):
     assert response.status_code == 200 or refusal(response)[0] == 400, response.text
     body = json.dumps({"images": content or more.get("images")})
     response = client.post("/v1/features", content=body, headers={"content-type": "application/json"})
+    assert response.status_code == 200 or refusal(response)[0] == 400, response.text
+
+
+KEYS = ["type", "id", "role", "content", "name", "arguments", "call_id", "output", "summary", "text", "function"]
+KEYS += ["parameters", "strict", "json_schema", "schema", "properties", "required", "$ref", "enum", "tool_calls"]
+KINDS = ["message", "function_call", "function_call_output", "reasoning", "item_reference", "function", "json_schema"]
+leaves = st.sampled_from([*KINDS, "assistant", "user", "object", "{}", "#", "\ud800", "", None, True, -1, 1.5])
+trees = st.recursive(
+    leaves,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def near(*good):
+    """Well-formed objects, with a member or two changed."""
+    changes = st.dictionaries(st.sampled_from(KEYS), trees, max_size=2)
+    return st.builds(lambda fields, changed: fields | changed, st.sampled_from(good), changes)
+
+
+items = near(
+    {"role": "assistant", "content": "a"},
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "a"}]},
+    {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "1", "output": "a"},
+    {"type": "item_reference", "id": "1"},
+)
+tools = st.lists(near({"type": "function", "name": "f", "parameters": {"type": "object"}}), min_size=1, max_size=2)
+fields = st.one_of(
+    st.fixed_dictionaries({"input": st.lists(items, max_size=3).map(lambda rest: [*ask(), *rest])}),
+    st.fixed_dictionaries(
+        {"tools": tools, "tool_choice": st.just("required") | near({"type": "function", "name": "f"})}
+    ),
+    st.fixed_dictionaries({"text": st.fixed_dictionaries({"format": near({"type": "json_schema", "schema": {}})})}),
+)
+
+
+@settings(max_examples=200)
+@given(fields)
+def test_odd_items_tools_and_formats_are_answered_or_refused(scripted, more):
+    body = json.dumps({"input": "Hi", "max_output_tokens": 2} | more)
+    response = scripted.post(RESPONSES, content=body, headers={"content-type": "application/json"})
     assert response.status_code == 200 or refusal(response)[0] == 400, response.text
 
 

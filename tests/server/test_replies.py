@@ -5,10 +5,10 @@ import json
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from support.scripted import say
 
 from server.harness import ask, events, picture
 from server.scripts import TOOLS, TWO_CALLS
+from support.scripted import say
 
 QUESTION = ask(picture(1))
 

@@ -7,11 +7,11 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
-from support.scripted import say
 
 from inlaid.server.responses.request import ResponseRequest
 from server.harness import RESPONSES, Brake, ask, data_url, events, picture, png, refusal, serving, until
 from server.scripts import CITY, TOOLS, TWO_CALLS, WEATHER
+from support.scripted import say
 
 IMAGE = {"type": "input_image", "image_url": data_url(png(1)), "detail": "auto"}
 QUESTION = [{"role": "user", "content": [IMAGE, {"type": "input_text", "text": "What is this?"}]}]
