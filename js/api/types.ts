@@ -156,6 +156,12 @@ export type Place = "auto" | "device" | "server" | "split";
 export interface ModelOptions extends EncoderOptions {
   /** The bound on KV caches kept between calls. The default is `cacheBytes`. */
   kvCacheBytes?: number;
+  /** The most replies that are written together. The default is 32. */
+  maxBatchSize?: number;
+  /** The bound on their KV caches. The default depends on the device. */
+  batchBytes?: number;
+  /** The most prompt tokens in one run, which bounds how long other replies wait. The default is 512. */
+  prefillTokens?: number;
   fallback?: Fallback;
 }
 

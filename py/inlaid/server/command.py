@@ -10,6 +10,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from inlaid.core.options import Running
 from inlaid.errors import InlaidError
 from inlaid.server.settings import LIMITS, Settings
 
@@ -46,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     number("--max-image-tokens", None, "the most tokens that a picture may take")
     number("--cache-bytes", 512 << 20, "for pixels, features and tokens")
     number("--kv-cache-bytes", 1 << 30, "for the KV caches of earlier turns")
+    number("--batch-bytes", None, "for the KV caches of the replies that are being written")
     number("--drain-seconds", 25, "how long requests get to finish after SIGTERM", float)
     several("--limit", "NAME=N", f"change a limit on requests: {', '.join(LIMITS)}", type=_limit)
 
@@ -76,6 +78,8 @@ def run(arguments: Namespace, load_model: Callable[..., "Model"]) -> None:
             limits={**LIMITS, **dict(arguments.limit)},
             cache_bytes=arguments.cache_bytes,
             kv_cache_bytes=arguments.kv_cache_bytes,
+            batch_bytes=arguments.batch_bytes,
+            max_batch_size=max(Running.max_batch_size, settings.concurrency),
         )
         host = f"[{address}]" if ":" in address else address
         _log.info("Serving %s on %s at http://%s:%d", settings.name, model.device, host, port)
