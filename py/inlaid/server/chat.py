@@ -8,8 +8,8 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from inlaid.core.generation.logprobs import Logprob
-from inlaid.core.generation.reply import Reply, TokenEvent
+from inlaid.core.reply.logprobs import Logprob
+from inlaid.core.reply.results import Reply, TokenEvent
 from inlaid.errors import InputError
 from inlaid.server import replies
 from inlaid.server.caller import Caller, Calling, check_name

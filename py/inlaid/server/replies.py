@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from inlaid.core.generation.logprobs import Logprob
-from inlaid.core.generation.reply import Reply
+from inlaid.core.reply.logprobs import Logprob
+from inlaid.core.reply.results import Reply
 
 
 def logprob(own: Logprob) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def openai_chat(client, tools):
     with completions.stream(model=MODEL, messages=HELLO) as stream:
         streamed = "".join(event.delta for event in stream if event.type == "content.delta")
     city = completions.parse(model=MODEL, messages=[user(SCRIPTS["city"])], response_format=City).choices[0].message
-    history = [user(SCRIPTS["call"])]
+    history = [user(SCRIPTS["city"]), city, user(SCRIPTS["call"])]
     with completions.stream(model=MODEL, messages=history, tools=tools) as stream:
         message = stream.get_final_completion().choices[0].message
     (call,) = message.tool_calls
@@ -47,7 +47,7 @@ def openai_responses(client, tools):
     with client.responses.stream(model=MODEL, input=hello) as stream:
         streamed = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
     city = client.responses.parse(model=MODEL, input=SCRIPTS["city"], text_format=City)
-    history = [user(SCRIPTS["call"])]
+    history = [user(SCRIPTS["city"]), *city.output, user(SCRIPTS["call"])]
     with client.responses.stream(model=MODEL, input=history, tools=tools) as stream:
         output = stream.get_final_response().output
     history += [*output, {"type": "function_call_output", "call_id": output[-1].call_id, "output": SCRIPTS["result"]}]

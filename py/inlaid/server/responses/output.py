@@ -6,7 +6,7 @@ from copy import deepcopy
 from itertools import count
 from typing import Any
 
-from inlaid.core.generation.reply import Reply, TokenEvent
+from inlaid.core.reply.results import Reply, TokenEvent
 from inlaid.server import replies
 
 Event = dict[str, Any]
