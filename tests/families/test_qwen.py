@@ -84,6 +84,9 @@ def test_an_option_for_size_overrides_the_files_bounds(processor_of):
         ("qwen2", {"type": "video", "video": [blank(28, 28)], "fps": 1}, {"fps": 1}, "keeps none"),
         ("qwen3", {"type": "video", "video": [blank(28, 28)], "fps": 1}, {}, "at least 2"),
         ("qwen3", image(blank(28, 28)), {"fps": 1, "num_frames": 2}, "exclude"),
+        ("qwen2", image(blank(28, 28)), {"nframes": 2, "num_frames": 2}, "exclude"),
+        ("qwen2", image(blank(28, 28), resized_width=56), {}, "go together"),
+        ("qwen3", {"type": "video", "video": [blank(28, 28)] * 4, "fps": 1, "video_start": 9}, {}, "keeps none"),
     ],
 )
 def test_what_cannot_be_planned(processor_of, name, part, options, words):

@@ -127,6 +127,8 @@ def test_lfm2_plans_any_size_as_transformers_does(folder_of):
 def test_qwen_video(name, options, folder_of, pillow_for_video):
     random, processor = np.random.default_rng(1), Processor.from_pretrained(folder_of(name))
     theirs = {"fps": None, "do_sample_frames": True} if {"fps", "num_frames"} & set(options) else {}
+    if "qwen2" in name:  # these sample and cap by default as Qwen's tools do, which transformers does not
+        options = {"do_sample_frames": bool(theirs), "cap_pixels_per_frame": False} | options
     for _ in range(4):
         batch = [conversation(SUBJECTS[name], random, video=True) for _ in range(2)]
         found = processor.batch(batch, videos_kwargs=options, max_length=10**6)
@@ -153,7 +155,7 @@ def test_torchvision_resizes_video_within_two_levels(name, folder_of):
     batch = [[user(clip(np.random.default_rng(2)), "Hi")]]
     right = with_video(folder_of(name), batch, do_sample_frames=name != "qwen2")
     assert_matches(
-        Processor.from_pretrained(folder_of(name)).batch(batch),
+        Processor.from_pretrained(folder_of(name)).batch(batch, do_sample_frames=name != "qwen2"),
         right,
         atol=2.01 / 255 / (0.26 if name == "qwen2" else 0.5),
     )
@@ -169,7 +171,9 @@ def test_smolvlm_video(options, folder_of, pillow_for_video):
         assert_matches(processor.batch(batch, **options), right)
 
 
-@pytest.mark.parametrize(("name", "model"), [("qwen2", "Qwen2VL"), ("qwen2.5", "Qwen2_5_VL"), ("qwen3", "Qwen3VL")])
+@pytest.mark.parametrize(
+    ("name", "model"), [("qwen2", "Qwen2VL"), ("qwen2.5", "Qwen2_5_VL"), ("qwen3", "Qwen3VL"), ("qwen3.5", "Qwen3_5")]
+)
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_mrope_positions(name, model, side, folder_of):
     import torch

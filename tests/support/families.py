@@ -140,12 +140,12 @@ def _kimi():
     }
 
 
-def _qwen(model_type, name, pixels, video=None):
+def _qwen(model_type, name, pixels, video=None, opening=""):
     marks = [f"<|{name}|>" for name in ("im_start", "vision_start", "vision_end", "image_pad", "video_pad")]
     named = {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}
     tags = {kind: f"<|vision_start|><|{kind}_pad|><|vision_end|>" for kind in ("image", "video")}
     system = "'<|im_start|>system\\nYou are a helpful assistant.<|im_end|>\\n' if messages[0].role != 'system'"
-    head, prompt = "'<|im_start|>' ~ turn.role ~ '\\n'", "'<|im_start|>assistant\\n'"
+    head, prompt = "'<|im_start|>' ~ turn.role ~ '\\n'", repr(f"<|im_start|>assistant\n{opening}")
     vision = {"tokens_per_second": 2} if model_type == "qwen2_5_vl" else {}
     return {
         "config.json": {"model_type": model_type, "max_position_embeddings": 4096, "vision_config": vision},
@@ -156,10 +156,11 @@ def _qwen(model_type, name, pixels, video=None):
     }
 
 
-def _qwen3():
+def _qwen3(model_type="qwen3_vl", opening=""):
     pixels = HALF | {"patch_size": 16, "size": {"shortest_edge": 4096, "longest_edge": 24 * 1024}}
     video = pixels | {"size": {"shortest_edge": 4096, "longest_edge": 64 * 1024}}
-    return _qwen("qwen3_vl", "Qwen3VLProcessor", pixels, video | {"video_processor_type": "Qwen3VLVideoProcessor"})
+    video["video_processor_type"] = "Qwen3VLVideoProcessor"
+    return _qwen(model_type, "Qwen3VLProcessor", pixels, video, opening)
 
 
 def _gemma_tokenizer(marks, added=(), **settings):
@@ -292,6 +293,7 @@ STAND_INS = {
     ),
     "qwen2.5": Subject("qwen", lambda: _qwen("qwen2_5_vl", "Qwen2_5_VLProcessor", _AREAS), video=True),
     "qwen3": Subject("qwen", _qwen3, video=True),
+    "qwen3.5": Subject("qwen", lambda: _qwen3("qwen3_5", "<think>\n\n</think>\n\n"), video=True),
     "gemma3": Subject("gemma3", _gemma3),
     "gemma3-crops": Subject("gemma3", _gemma3, options={"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 20}),
     "paligemma": Subject("paligemma", _paligemma, turns=False),
@@ -320,6 +322,7 @@ PUBLISHED = {
     "published-qwen2": _over("qwen2", "qwen2-vl"),
     "published-qwen2.5": _over("qwen2.5", "qwen2.5-vl"),
     "published-qwen3": _over("qwen3", "qwen3-vl"),
+    "published-qwen3.5": _over("qwen3.5", "qwen3.5", *_VOCABULARY),
     "published-gemma3": _over("gemma3", "gemma-3", *_VOCABULARY),
     "published-gemma4": _over("gemma4", "gemma-4", *_VOCABULARY),
     "published-lfm2": _over("lfm2", "lfm2-vl", *_VOCABULARY, "chat_template.jinja"),

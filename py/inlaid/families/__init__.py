@@ -46,7 +46,8 @@ _BUILT_IN = {
     "llava": ("llava", "llava_next"),
     "llava_original": ("llava", "llava_llama", "llava_mistral"),
     "paligemma": ("paligemma",),
-    "qwen": ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"),
+    "qwen": ("qwen2_vl", "qwen2_5_vl"),
+    "qwen3": ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"),
     "smolvlm": ("idefics3", "smolvlm"),
 }
 

@@ -1,11 +1,13 @@
-"""Qwen2-VL, Qwen2.5-VL and Qwen3-VL: the picture at about its own size, as patches that span two frames."""
+"""Qwen2-VL and Qwen2.5-VL: the picture at about its own size, as patches that span two frames."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from inlaid.core.family.family import EncoderRun
+from inlaid.core.host.values import Array
 from inlaid.families import (
     Batch,
     Count,
@@ -30,12 +32,16 @@ START, END = "<|vision_start|>", "<|vision_end|>"
 PADS = {"image": "<|image_pad|>", "video": "<|video_pad|>"}
 PIXELS = {"image": "pixel_values", "video": "pixel_values_videos"}
 WIDEST = 200  # the greatest ratio of the sides
+# What Qwen's own tools sample: frames a second, tokens for one time step, and a share of the context for the video.
+USUAL_FPS, STEP_TOKENS, VIDEO_SHARE = 2, 768, 0.9
+
+Seconds = Annotated[float, 0, 1e9]
 
 
 @register
 class Qwen2VL(Family):
     model_types: ClassVar[Sequence[str]] = ("qwen2_vl",)
-    processor_classes = ("Qwen2VLProcessor",)
+    processor_classes: ClassVar[Sequence[str]] = ("Qwen2VLProcessor",)
     tokenizer_class = "Qwen2Tokenizer"
     tags = {modality: START + pad + END for modality, pad in PADS.items()}
     per_call = ("return_position_ids",)
@@ -56,15 +62,24 @@ class Qwen2VL(Family):
     size: Mapping[
         Literal["shortest_edge", "longest_edge", "min_pixels", "max_pixels"], Count
     ] = {}  # the same two areas
+    resized_width: Side | None = None  # with its twin, a size that is only rounded to whole cells
+    resized_height: Side | None = None
     return_position_ids: bool = False
 
-    do_sample_frames: bool = False
+    do_sample_frames: bool = True
     fps: Positive | None = None
     num_frames: Side | None = None
+    nframes: Side | None = None  # the same, as Qwen's tools spell it
     min_frames: Side = 4
     max_frames: Side = 768
-    cap_pixels_per_frame: bool = False
+    video_start: Seconds = 0
+    video_end: Seconds | None = None
+    # True is transformers' cap. Left unset, a sampled video has the bounds of Qwen's tools, within the context.
+    cap_pixels_per_frame: bool | None = None
     max_video_tokens: Count = 128000
+    context: Count = 128000
+    max_frame_pixels: Count | None = None
+    total_pixels: Count | None = None  # of all the time steps together
 
     @classmethod
     def read(cls, folder: Folder) -> Mapping[str, Any]:
@@ -72,6 +87,12 @@ class Qwen2VL(Family):
 
     @classmethod
     def read_video(cls, folder: Folder) -> Mapping[str, Any]:
+        # transformers writes its own default, false, into every folder that it saves.
+        sampled = {"do_sample_frames": True, "context": folder.text_config.get("max_position_embeddings")}
+        return cls._video_settings(folder) | sampled
+
+    @classmethod
+    def _video_settings(cls, folder: Folder) -> dict[str, Any]:
         own = {name: value for name, value in (folder.video or folder.image).items() if value is not None}
         shared = ("resample", "do_resize", "do_rescale", "rescale_factor", "do_normalize", "merge_size")
         unset = {name: getattr(cls, name) for name in (*shared, "temporal_patch_size", "do_sample_frames")}
@@ -84,11 +105,15 @@ class Qwen2VL(Family):
         for name, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
             if name not in given and (area := size.get(edge) or size.get(name)):
                 setattr(changed, name, area)
-        if asked := given & {"fps", "num_frames"}:
+        if asked := given & {"fps", "num_frames", "nframes"}:
             if len(asked) > 1:
-                raise InputError("invalid_option", f"{where}fps and num_frames exclude each other")
+                raise InputError("invalid_option", f"{where}{' and '.join(sorted(asked))} exclude each other")
             changed.do_sample_frames |= "do_sample_frames" not in given
-            setattr(changed, "fps" if "num_frames" in asked else "num_frames", None)
+            if "nframes" in asked:
+                changed.num_frames = changed.nframes
+            setattr(changed, "num_frames" if "fps" in asked else "fps", None)
+        if (changed.resized_width is None) != (changed.resized_height is None):
+            raise InputError("invalid_option", f"{where}resized_width and resized_height go together")
         return changed
 
     @property
@@ -102,7 +127,9 @@ class Qwen2VL(Family):
     def plan(self, media: Media) -> Plan:
         if media.kind == "image":
             return self._plan(media, [0], *self._size(media.width, media.height, self.max_pixels))
-        frames = self._sample(media) if self.do_sample_frames else list(range(len(media.times)))
+        frames = self._excerpt(media)
+        if frames and self.do_sample_frames:
+            frames = [frames[index] for index in self._sample(len(frames), media.rate)]
         if not frames:
             raise InputError("invalid_source", f"sampling keeps none of its {len(media.times)} frame(s)")
         return self._video(media, frames)
@@ -122,7 +149,13 @@ class Qwen2VL(Family):
         sizes += [(n, 10) for n in range(10, 10 * WIDEST + 1)]
         areas = [math.prod(self._size(width, height, self.max_pixels)) for width, height in sizes if self.do_resize]
         size = sizes[areas.index(max(areas)) if areas else 0]
-        return [Media("image", *size), clip_of(*size, self.num_frames or self.max_frames, self.fps or 2)]
+        if modality == "image":
+            return [Media("image", *size)]
+        # Under a budget for the whole video, fewer and larger frames may come to more tokens.
+        span, rate = self.temporal_patch_size, self.fps or USUAL_FPS
+        most = (self.num_frames or self.max_frames) // span * span
+        counts = sorted({most, *(span << n for n in range(16) if span << n < most)} - {0}, reverse=True)
+        return [clip_of(*sides, n, rate) for n in counts for sides in (size, self._fullest(self._frame_area(n)))]
 
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         outputs: dict[str, Output] = {"mm_token_type_ids": token_types(batch)}
@@ -131,13 +164,29 @@ class Qwen2VL(Family):
             width = max((sheet.unit_size for item in items for sheet in item.plan.sheets[:1]), default=0)
             outputs[name] = Pixels([items], (units(items), width))
             outputs[f"{modality}_grid_thw"] = gathered(items, f"{modality}_grid_thw")
-        if self.return_position_ids:
-            outputs |= positions(batch.attention_mask, [block for item in batch.items for block in self._blocks(item)])
-        return outputs
+        return outputs | self._positions(batch) if self.return_position_ids else outputs
+
+    def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
+        """Patches attend only within their time step, so a video goes through `most` steps at a time."""
+        sheet = plan.sheets[0]
+        for first in range(0, len(plan.sheets), most):
+            steps = min(most, len(plan.sheets) - first)
+            patches = range(first * sheet.units, (first + steps) * sheet.units)
+            grid = np.array([[steps, sheet.rows, sheet.columns]], np.int64)
+            yield EncoderRun(patches, (len(patches), sheet.unit_size), {"grid_thw": grid, "image_grid_thw": grid})
+
+    def token_inputs(self, batch: Batch) -> Mapping[str, Array]:
+        return {"position_ids": self._positions(batch)["position_ids"]}
+
+    def _positions(self, batch: Batch) -> dict[str, Array]:
+        return positions(batch.attention_mask, [block for item in batch.items for block in self._blocks(item)])
 
     def _size(self, width: int, height: int, most: int, frames: int = 1) -> tuple[int, int]:
         """The nearest whole cells, scaled so that the area of all the frames is within bounds."""
         cell, sides = self.cell, (width, height)
+        if self.resized_width and self.resized_height:
+            columns, rows = (max(round(side / cell), 1) for side in (self.resized_width, self.resized_height))
+            return columns * cell, rows * cell
         if not self.do_resize:
             if width % cell or height % cell:
                 raise InputError("invalid_size", f"without do_resize, {width}×{height} must be multiples of {cell}")
@@ -174,24 +223,36 @@ class Qwen2VL(Family):
         filled = [*frames, *[frames[-1]] * (-len(frames) % span)]
         return [tuple(filled[at : at + span]) for at in range(0, len(filled), span)]
 
-    def _sample(self, media: Media) -> list[int]:
-        total, span = len(media.times), self.temporal_patch_size
-        if self.num_frames:
-            count = round(self.num_frames / span) * span
-        elif self.fps:
-            count = int(min(max(total / media.rate * self.fps, self.min_frames), self.max_frames, total)) // span * span
-        else:
-            count = total
+    def _excerpt(self, media: Media) -> list[int]:
+        end = math.inf if self.video_end is None else self.video_end
+        return [frame for frame, time in enumerate(media.times) if self.video_start <= time <= end]
+
+    def _sample(self, total: int, rate: float) -> list[int]:
+        """The frames that transformers keeps for `fps` or `num_frames`, and otherwise those that Qwen's tools keep."""
+        span = self.temporal_patch_size
+        wanted = min(max(total / rate * (self.fps or USUAL_FPS), self.min_frames), self.max_frames, total)
+        count = round(self.num_frames / span) * span if self.num_frames else int(wanted) // span * span
+        if not (self.fps or self.num_frames):
+            return spread(total, total if wanted == total else count)
         if count > total:
             raise InputError("invalid_option", f"num_frames asks for {count} frames, and the video has {total}")
         return [int(np.float32(number * (total / count))) for number in range(count)]
 
-    def _video(self, media: Media, frames: Sequence[int]) -> Plan:
-        most = self.max_pixels
+    def _frame_area(self, frames: int) -> int:
+        """The most pixels for each of so many frames."""
+        each, total, cell = self.max_frame_pixels, self.total_pixels, self.cell
         if self.cap_pixels_per_frame:
-            share = int(self.max_video_tokens * self.cell * self.cell * 0.9) * self.temporal_patch_size // len(frames)
-            most = max(min(most, share), int(self.min_pixels * 1.05))
-        return self._plan(media, frames, *self._size(media.width, media.height, most))
+            total = total or int(self.max_video_tokens * cell**2 * VIDEO_SHARE)
+        elif self.cap_pixels_per_frame is None and self.do_sample_frames:
+            each = each or STEP_TOKENS * cell**2
+            total = total or int(min(self.max_video_tokens, self.context) * cell**2 * VIDEO_SHARE)
+        most = min(self.max_pixels, each or self.max_pixels)
+        if not total:
+            return most
+        return max(min(most, total * self.temporal_patch_size // frames), int(self.min_pixels * 1.05))
+
+    def _video(self, media: Media, frames: Sequence[int]) -> Plan:
+        return self._plan(media, frames, *self._size(media.width, media.height, self._frame_area(len(frames))))
 
     def _blocks(self, item: Placed) -> Iterator[Block]:
         steps, rows, columns = item.plan.fields[f"{item.modality}_grid_thw"].tolist()
@@ -219,64 +280,9 @@ class Qwen25VL(Qwen2VL):
 
     def _video(self, media: Media, frames: Sequence[int]) -> Plan:
         plan = super()._video(media, frames)
-        seconds = self.temporal_patch_size / (len(frames) / len(media.times) * media.rate)
+        seconds = self.temporal_patch_size / (len(frames) / len(self._excerpt(media)) * media.rate)
         return plan._replace(fields={**plan.fields, "second_per_grid_ts": np.array([seconds], np.float32)})
 
     def _blocks(self, item: Placed) -> Iterator[Block]:
         (seconds,) = item.plan.fields.get("second_per_grid_ts", [0])
         return (block._replace(interval=self.tokens_per_second * seconds) for block in super()._blocks(item))
-
-
-@register
-class Qwen3VL(Qwen2VL):
-    """Its video shares one area among all the frames, and each time step is a block with its time in words."""
-
-    model_types = ("qwen3_vl", "qwen3_vl_moe")
-    processor_classes = ("Qwen3VLProcessor",)
-    video_defaults = {
-        "image_mean": 0.5,
-        "image_std": 0.5,
-        "patch_size": 16,
-        "size": {"shortest_edge": 131072, "longest_edge": 786432},
-    }
-
-    do_sample_frames: bool = True
-    fps: Positive | None = 2
-    max_video_tokens: Count = 768
-
-    def targets(self, modality: str) -> Sequence[str]:
-        return (self.tags["video"], PADS["video"]) if modality == "video" else super().targets(modality)
-
-    def costliest(self, modality: str) -> Iterable[Media]:
-        if modality == "image":
-            return super().costliest(modality)
-        span = self.temporal_patch_size
-        most = (self.num_frames or self.max_frames) // span * span
-        counts = {most, *(span << n for n in range(16) if span << n < most)} - {0}
-        return [clip_of(*self._fullest(self._area(n) // n), n, self.fps or 2) for n in sorted(counts, reverse=True)]
-
-    def _sample(self, media: Media) -> list[int]:
-        total = len(media.times)
-        count = int(total / media.rate * self.fps) if self.fps else total
-        return spread(total, self.num_frames or min(max(count, self.min_frames), self.max_frames, total))
-
-    def _area(self, frames: int) -> int:
-        if not self.cap_pixels_per_frame:
-            return self.max_pixels
-        each = min(self.max_video_tokens * self.cell**2, self.max_pixels // frames)
-        return frames * max(each, int(self.min_pixels * 1.05))
-
-    def _video(self, media: Media, frames: Sequence[int]) -> Plan:
-        steps, span, width, height = self._steps(frames), self.temporal_patch_size, media.width, media.height
-        if self.do_resize and len(frames) < span:
-            raise InputError("invalid_source", f"a video needs at least {span} frames, and this has {len(frames)}")
-        if self.do_resize and (scale := max(self.cell / height, self.cell / width)) > 1:
-            width, height = int(width * scale), int(height * scale)
-        plan = self._plan(media, frames, *self._size(width, height, self._area(len(frames)), len(steps) * span))
-        block = START + plan.embed * (plan.tokens // len(steps)) + END
-        times = [(media.times[step[0]] + media.times[step[-1]]) / 2 for step in steps]
-        return plan._replace(text="".join(f"<{time:.1f} seconds>{block}" for time in times))
-
-    def _blocks(self, item: Placed) -> Iterator[Block]:
-        ((row, _, (_, rows, columns), _),) = super()._blocks(item)
-        return (Block(row, offset, (1, rows, columns)) for offset in item.positions[:: rows * columns].tolist())

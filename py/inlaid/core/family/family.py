@@ -56,6 +56,7 @@ class Family(Settings):
     usual_padding: ClassVar[str] = "right"  # the tokenizer's, where its config does not say
     tokenizer_class: ClassVar[str] = ""  # the one that transformers takes where the tokenizer's config names none
     tokenizer_as_written: ClassVar[bool] = False  # whether transformers ignores the class that the config names
+    tokenizer_class_wins: ClassVar[bool] = False  # whether it takes `tokenizer_class` whatever the config names
     # The role of each graph in an ONNX folder that has no manifest, by its file's stem.
     published: ClassVar[Mapping[str, str]] = {
         "vision_encoder": "vision_encoder",
@@ -216,6 +217,10 @@ class Family(Settings):
                 problem = f"{where}{name} is {show(values[name])}, and {type(self).__name__} supports only {show(only)}"
                 raise InputError("invalid_option", problem)
         return super().updated(values, where)
+
+    def for_part(self, kind: str, values: Mapping[str, Any], where: str) -> Self:
+        """The settings for one item, whose part gives `values`."""
+        return self.updated(values, where)
 
     @property
     def normal(self) -> Normal:

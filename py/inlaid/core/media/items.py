@@ -116,7 +116,7 @@ class Planner:
             where = item.source.where
             if (settings := item.settings) and not self.request.trusted:
                 raise InputError("invalid_message", f"{where} sets {min(settings)!r}, which only a trusted part may do")
-            item.family = item.family.updated(settings, f"{where}.")
+            item.family = item.family.for_part(item.source.kind, settings, f"{where}.")
             try:
                 item.plan = self._embedded(item, item.embeds) if item.embeds is not None else self._within_budget(item)
             except InputError as error:

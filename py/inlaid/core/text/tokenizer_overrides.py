@@ -27,11 +27,14 @@ JOIN_PIECES: list[Sections] = [
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+# Qwen3.5 counts combining marks as letters.
+_QWEN3_5_WORDS = _QWEN_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 
 
 def overrides(family: Family, tokenizer_config: Config) -> Sections:
     """The top-level sections of `tokenizer.json` to replace, so that ids equal `AutoTokenizer`'s."""
-    name = tokenizer_config.get("tokenizer_class") or family.tokenizer_class
+    named = None if family.tokenizer_class_wins else tokenizer_config.get("tokenizer_class")
+    name = named or family.tokenizer_class
     rebuild = _CLASSES.get(name.removesuffix("Fast"))
     if rebuild is None or family.tokenizer_as_written:
         return {}
@@ -54,8 +57,8 @@ def _roberta(config: Config) -> Sections:
     return {**_gpt2(config), "post_processor": frame}
 
 
-def _qwen2(config: Config) -> Sections:
-    words = {"type": "Split", "pattern": {"Regex": _QWEN_WORDS}, "behavior": "Isolated", "invert": False}
+def _qwen2(config: Config, pattern: str = _QWEN_WORDS) -> Sections:
+    words = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     return {
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [words, _byte_level(config)]},
@@ -73,6 +76,7 @@ _CLASSES: dict[str, Callable[[Config], Sections]] = {
     "GemmaTokenizer": _gemma,
     "GPT2Tokenizer": _gpt2,
     "Qwen2Tokenizer": _qwen2,
+    "Qwen3_5Tokenizer": lambda config: _qwen2(config, _QWEN3_5_WORDS),
     "RobertaTokenizer": _roberta,
 }
 

@@ -47,6 +47,8 @@ def test_published(published, name):
         ("qwen2_vl", "Qwen2TokenizerFast", vocabularies.byte_level),
         ("qwen2_5_vl", None, vocabularies.byte_level),
         ("qwen3_vl", "PreTrainedTokenizerFast", vocabularies.byte_level),
+        ("qwen3_5", "Qwen2Tokenizer", vocabularies.byte_level),
+        ("qwen3_5", None, vocabularies.byte_level),
         ("gemma3", "GemmaTokenizer", vocabularies.sentencepiece),
         ("gemma3", None, vocabularies.sentencepiece),
         ("paligemma", "GemmaTokenizer", vocabularies.sentencepiece),
