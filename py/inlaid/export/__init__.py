@@ -91,7 +91,9 @@ def export(
         # The total is an estimate: tied weights are read twice.
         weights.on_read = lambda count: bar.update(min(count, total - bar.n))
         _copy_files(copied, folder)
+        write_json(folder / "config.json", config)
         architecture.restate(folder)
+        config = read_json(folder / "config.json")
         graphs, data_files = _write_graphs(architecture, weights, folder, dtypes, max_file_bytes)
         write_json(folder / "config.json", config | {"transformers.js_config": js_config(dtypes, data_files)})
         write_manifest(folder, dtypes, graphs)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from inlaid.core.reply.logprobs import Logprob
+from inlaid import Processor
 from inlaid.export import export
 from support.conversations import parts_of
 from support.golden import STEPS, feature_sample
@@ -42,7 +42,6 @@ def load(runtime, exported):
 
 
 def field(value, name):
-    value = Logprob(*value) if isinstance(value, list) else value
     return value[name] if isinstance(value, dict) else getattr(value, name)
 
 
@@ -65,9 +64,9 @@ def ask(model, name, case, **options):
     return model.generate(tiny.conversations()[case], **GREEDY, **tiny.options, **options)
 
 
-def picture_span(model, name):
+def picture_span(folder, name):
     tiny = checkpoints()[name]
-    inputs = model.processor(tiny.conversations()["one picture"], pixels=False, **tiny.options)
+    inputs = Processor.from_pretrained(folder)(tiny.conversations()["one picture"], pixels=False, **tiny.options)
     return inputs.placeholders["image"][0]
 
 
@@ -78,18 +77,30 @@ def features_of(encoder, name, case):
 
 
 @pytest.mark.parametrize("name", DECODERS)
-def test_replies(name, load):
+def test_replies(name, load, exported):
     tiny, model = checkpoints()[name], load(name)
     replies = {case: ask(model, name, case) for case in tiny.conversations()}
     for case, reply in replies.items():
         check(reply, name, case)
 
-    picture = picture_span(model, name)
+    picture = picture_span(exported(name), name)
     assert replies["one picture"].cached_tokens == 0 < replies["one picture"].encoded_tiles
     for case in replies.keys() & {"follow-up", "edited turn"}:
         assert replies[case].encoded_tiles == 0, case
         if case == "follow-up" or tiny.reuses:
             assert replies[case].cached_tokens >= picture.offset + picture.length, case
+
+
+@pytest.mark.parametrize("runtime", ["python"], indirect=True)
+@pytest.mark.parametrize("name", DECODERS)
+def test_chunks_and_batches(name, load, exported):
+    """The prefill's first chunk would end inside the first prompt's picture. The batch's prompts differ in length."""
+    tiny, picture = checkpoints()[name], picture_span(exported(name), name)
+    model, chats = load(name, prefill_tokens=picture.offset + max(picture.length // 2, 2)), tiny.conversations()
+    check(ask(model, name, "one picture", cache=False), name, "one picture")
+    replies = model.batch(list(chats.values()), **GREEDY, **tiny.options, cache=False)
+    for case, reply in zip(chats, replies, strict=True):
+        check(reply, name, case)
 
 
 @pytest.mark.parametrize("name", ENCODERS)
@@ -102,15 +113,15 @@ def test_features(name, load):
 
 
 @pytest.mark.parametrize("runtime", ["python"], indirect=True)
-@pytest.mark.parametrize(("dtype", "most"), [("fp16", 0.02), ("int8", 0.25)])
+@pytest.mark.parametrize(("dtype", "most"), [("fp16", 0.02), ("q8", 0.15), ("int8", 0.25)])
 @pytest.mark.parametrize("name", checkpoints())
 def test_smaller_dtypes_stay_close(name, dtype, most, load):
-    loaded, case = load(name, dtype), "one picture"
+    loaded = load(name, dtype)
     if name in ENCODERS:
+        case = "one picture"
         right = np.array(golden(name)["features"][case]["sample"])
         assert np.abs(feature_sample(features_of(loaded, name, case)) - right).mean() <= most * right.std()
         return
-    reply, right = ask(loaded, name, case), golden(name)["replies"][case]
-    # Once the replies part, their steps cannot be compared.
-    comparable = 1 + np.cumprod(np.equal(reply.token_ids, right["tokens"])).sum()
-    assert errors(reply, right)[:comparable, :4].mean() <= most
+    # Replies may part after their first token, so only that is compared.
+    found = [errors(ask(loaded, name, case), right)[0, :4] for case, right in golden(name)["replies"].items()]
+    assert np.median(found) <= most

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import pytest
 
-from inlaid import Model
+from inlaid import Model, Processor
 from inlaid.core.host.values import Part
 from inlaid.native.host import NativeHost
 from support.golden import STEPS
@@ -38,7 +38,7 @@ def theirs(folder_of):
     @cache
     def answer(name):
         messages, options = request_of(name)
-        inputs = Model.from_pretrained(folder_of(name), dtype="fp32").processor(messages, **options)
+        inputs = Processor.from_pretrained(folder_of(name))(messages, **options)
         # Its processors give each tensor the type that the published graph takes.
         types = dict(port.split()[:2] for ports in PUBLISHED[name].signature.values() for port in ports)
         request = {
