@@ -75,7 +75,9 @@ def tiny_checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_folder(tiny_checkpoint, tmp_path_factory):
     """A random SmolVLM with 64-pixel tiles of 4 tokens, exported."""
-    return export(tiny_checkpoint, tmp_path_factory.mktemp("exported") / "tiny", progress=False)
+    return export(
+        tiny_checkpoint, tmp_path_factory.mktemp("exported") / "tiny", dtypes=["fp32", "int8"], progress=False
+    )
 
 
 @pytest.fixture(scope="session")

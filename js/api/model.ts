@@ -9,6 +9,8 @@ import { replyStream } from "./stream";
 import type { Tensor } from "./tensor";
 import type {
   Conversation,
+  Drawing,
+  DrawOptions,
   GenerateOptions,
   MediaOptions,
   ModelOptions,
@@ -138,6 +140,18 @@ export class Model {
       there: (server, rest) => server.batch(given, rest),
     };
     return Promise.all((await this.#run(job, plain)).map((reply) => validated(reply, options.responseFormat)));
+  }
+
+  /** A picture of what `prompt` describes, from a model that can draw. It is always drawn on this device. */
+  async draw(prompt: string, options: DrawOptions = {}): Promise<Drawing> {
+    const signal = AbortSignal.any([this.#disposal.signal, ...(options.signal ? [options.signal] : [])]);
+    signal.throwIfAborted();
+    const local = await this.#loaded({ ...options, signal });
+    const { dims, data: rgb } = await local.call<Tensor<"uint8">>("draw", [prompt], { ...options, signal });
+    const [height, width] = dims as [number, number];
+    const data = new Uint8ClampedArray(4 * width * height).fill(255);
+    for (let pixel = 0; pixel < width * height; pixel++) data.set(rgb.subarray(3 * pixel, 3 * pixel + 3), 4 * pixel);
+    return { width, height, data };
   }
 
   /** Frees its memory, and rejects its pending calls. */

@@ -83,7 +83,7 @@ export interface Message {
 export type Conversation = readonly Message[] | { prompt: string; base64_image: string };
 
 export interface Progress {
-  stage: "start" | "download" | "pixels" | "encode" | "prefill" | "reply";
+  stage: "start" | "download" | "pixels" | "encode" | "prefill" | "reply" | "draw";
   /** Bytes of `file`, pictures, tiles, tokens or a batch's replies, by stage. */
   done: number;
   /** 0 for a download of unknown size. */
@@ -199,6 +199,22 @@ export interface ChatOptions extends MediaOptions {
 
 export interface ApplyOptions extends MediaOptions {
   uuids?: Record<string, (string | null)[]>;
+}
+
+export interface DrawOptions
+  extends Pick<
+    GenerateOptions,
+    "seed" | "doSample" | "temperature" | "topK" | "topP" | "minP" | "signal" | "onProgress"
+  > {
+  /** How closely the picture keeps to the prompt, from 1, which is no guidance. The default is 5. */
+  guidanceScale?: number;
+}
+
+/** RGBA bytes, row by row: `new ImageData(data, width, height)` puts them on a canvas. */
+export interface Drawing {
+  width: number;
+  height: number;
+  data: Uint8ClampedArray<ArrayBuffer>;
 }
 
 /** OpenAI's forms, with OpenAI's spelling. */

@@ -48,9 +48,9 @@ def test_layout(checkpoint, tmp_path, capsys):
     out = export(checkpoint, tmp_path / "new" / "out")
     manifest = checked_manifest(out)
     graphs = ["vision_encoder", "embed_tokens", "decoder_model_merged"]
-    assert (manifest["format"], manifest["dtypes"]) == (FORMAT, ["fp32", "int8"])
+    assert (manifest["format"], manifest["dtypes"]) == (FORMAT, ["fp32", "int8", "fp16", "q8"])
     assert set(manifest["files"]) == {path.name for path in checkpoint.glob("*.json")} | {
-        f"onnx/{graph}{suffix}.onnx" for graph in graphs for suffix in ("", "_int8")
+        f"onnx/{graph}{suffix}.onnx" for graph in graphs for suffix in ("", "_int8", "_fp16", "_quantized")
     }
     assert (out / "tokenizer.json").read_bytes() == (checkpoint / "tokenizer.json").read_bytes()
     assert "100%" in capsys.readouterr().err

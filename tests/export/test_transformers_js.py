@@ -18,17 +18,23 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+def tied_smolvlm(folder):
+    return tiny_smolvlm(folder, tie_word_embeddings=True)
+
+
 @pytest.mark.parametrize(
     ("make", "dtype", "max_file_bytes"),
     [
         (tiny_smolvlm, "default", 10**9),
         (tiny_smolvlm, "int8", 10**9),
         (tiny_smolvlm, "fp16", 10**9),
+        (tiny_smolvlm, "q8", 10**9),
+        (tied_smolvlm, "q4", 10**9),
         (tiny_llava, "fp32", 100_000),
     ],
 )
 def test_generation(tmp_path, make, dtype, max_file_bytes):
-    checkpoint, dtypes = make(tmp_path / "checkpoint"), ["fp32", "int8", "fp16"]
+    checkpoint, dtypes = make(tmp_path / "checkpoint"), ["fp32", "int8", "fp16", "q8", "q4"]
     out = export(checkpoint, tmp_path / "out", dtypes=dtypes, progress=False, max_file_bytes=max_file_bytes)
     command = ["node", Path(__file__).with_name("generate.mjs"), out, dtype]
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

@@ -26,5 +26,5 @@ def exported_smolvlm():
         if not folder.exists():
             for old in home.glob("smolvlm-*"):
                 shutil.rmtree(old)
-            assert main(["export", SMOLVLM, str(folder)]) == 0
+            assert main(["export", SMOLVLM, str(folder), "--dtype", "fp32", "int8"]) == 0
     return folder

@@ -56,6 +56,10 @@ async def run(call: dict[str, Any], emit: Emit) -> Any:
             return _plain_reply(sequence.reply())
         case "generateBatch":
             return list(map(_plain_reply, await target.batch(*arguments, options, progress)))
+        case "draw":
+            from inlaid.core.generation.drawing import OPTIONS
+
+            return await target.draw(*arguments, _snake(call["options"], OPTIONS), progress)
         case "encode":
             return await target.encode(*arguments, options, progress)
         case "decode":

@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("model", metavar="MODEL", help="a hub id or a folder")
     export.add_argument("out", type=Path, metavar="OUT")
     export.add_argument(
-        "--dtype", nargs="+", help="any of fp32, fp16, int8, q8, q4 and q4f16", default=["fp32", "int8"]
+        "--dtype", nargs="+", help="any of fp32, fp16, int8, q8, q4 and q4f16 (default: some for every device)"
     )
 
     serve = add("serve", _serve, [running], "Serve a model over OpenAI's and Vertex AI's protocols.")

@@ -53,7 +53,7 @@ def export(
     checkpoint: Checkpoint | Path | str,
     out: Path,
     *,
-    dtypes: Sequence[str] = ("fp32", "int8"),
+    dtypes: Sequence[str] | None = None,
     progress: bool = True,
     max_file_bytes: int = 2_000_000_000,
 ) -> Path:
@@ -62,8 +62,7 @@ def export(
     `checkpoint` is a folder or a hub id, of which only the needed files are fetched. A graph larger than
     `max_file_bytes` keeps its weights in external data files of at most that size.
     """
-    out, dtypes = Path(out), list(dict.fromkeys(dtypes))
-    if not dtypes or not set(dtypes) <= set(PRECISIONS):
+    if dtypes is not None and not (dtypes and set(dtypes) <= set(PRECISIONS)):
         raise InputError("invalid_option", f"Cannot export dtypes {dtypes}: choose from {', '.join(PRECISIONS)}.")
     if not isinstance(checkpoint, Checkpoint):
         checkpoint = open_checkpoint(checkpoint)
@@ -83,6 +82,7 @@ def export(
             sources["borrowed."] = tower
     weights = Weights(sources, architecture)
 
+    out, dtypes = Path(out), list(dict.fromkeys(dtypes or default_dtypes(weights.count)))
     total = weights.count * len(dtypes)
     with (
         building(out) as folder,
@@ -99,6 +99,11 @@ def export(
         write_manifest(folder, dtypes, graphs)
         bar.update(total - bar.n)
     return out
+
+
+def default_dtypes(weights: int) -> Sequence[str]:
+    """One for a CPU, one for CUDA, and small ones for WebGPU. Only a small model is of use in float32."""
+    return ("fp32", "int8", "fp16", "q8") if weights <= 10**9 else ("int8", "fp16", "q4", "q4f16")
 
 
 def _copy_files(sources: Mapping[str, Path], folder: Path) -> None:

@@ -169,7 +169,7 @@ def _quantize_blocks(rows: Floats, bits: int) -> tuple[NDArray[np.uint8], Floats
 
 def _slabs(matrix: Floats) -> list[Floats]:
     """Views of a few rows each, to keep temporary arrays small."""
-    return np.array_split(matrix, min(len(matrix), 1 + matrix.size // 2**20))
+    return np.array_split(matrix, min(len(matrix), 1 + matrix.size // 2**16))
 
 
 def quantize_for_matmul(weight: Floats) -> tuple[NDArray[np.int8], Floats]:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TypeVar
 
 from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
-from inlaid.core.family.family import EncoderRun, Family, Filter
+from inlaid.core.family.family import DrawingRecipe, EncoderRun, Family, Filter
 from inlaid.core.family.plan import Media, Picture, Plan, Sheet
 from inlaid.core.folder import Folder
 from inlaid.core.host.tokenizers import Tiktoken
@@ -14,6 +14,7 @@ from inlaid.errors import InputError
 __all__ = [
     "Batch",
     "Count",
+    "DrawingRecipe",
     "EncoderRun",
     "Family",
     "Filter",

@@ -1,11 +1,24 @@
 """Janus and Janus-Pro: the picture shrunk into a grey square, between two markers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from inlaid.families import Batch, Family, Folder, InputError, Media, Output, Plan, Side, register
+from inlaid.families import (
+    Batch,
+    DrawingRecipe,
+    EncoderRun,
+    Family,
+    Folder,
+    InputError,
+    Media,
+    Output,
+    Plan,
+    Side,
+    register,
+)
 from inlaid.families.steps import CLIP_COLOURS, Size, padded, stacked
 
 IMAGE, START, END = "<image_placeholder>", "<begin_of_image>", "<end_of_image>"
@@ -49,6 +62,14 @@ class Janus(Family):
     }
     after_tag = "\n"
     padding = "left"
+    published = {
+        "prepare_inputs_embeds": "embeddings",
+        "language_model": "decoder",
+        "lm_head": "head",
+        "gen_head": "image_head",
+        "gen_img_embeds": "image_embeddings",
+        "image_decode": "image_decoder",
+    }
     per_call = ("num_image_tokens", "role_tokens", "generation_mode", "guidance", "use_default_system_prompt")
     fixed = {**Family.fixed, "do_pad": True, "sft_format": "deepseek"} | {
         "image_tag": IMAGE,
@@ -71,6 +92,11 @@ class Janus(Family):
         listed = str([folder.tokenizer.get(f"{kind}_special_tokens") for kind in ("additional", "extra")])
         early = IMAGE in listed and PRO_ROLES[0] not in listed and folder.model_type != "janus"
         return {**CLIP_COLOURS, "role_tokens": not early, **super().read(folder)}
+
+    @classmethod
+    def read_generation(cls, folder: Folder) -> Mapping[str, Any]:
+        """The config's guidance is for drawing, and transformers does not apply it to text either."""
+        return {**super().read_generation(folder), "guidance_scale": None}
 
     def updated(self, values: Mapping[str, Any], where: str = "") -> Self:
         changed = super().updated(values, where)
@@ -99,6 +125,23 @@ class Janus(Family):
     @property
     def stop(self) -> Sequence[str]:
         return (PRO_ROLES[0] if self.role_tokens else "User:", EOS)
+
+    def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
+        """The graph writes features over embeddings, so it is given a prompt of placeholders alone."""
+        places = np.ones((1, self.num_image_tokens), np.bool_)
+        feeds = {"input_ids": np.zeros(places.shape), "images_seq_mask": places, "images_emb_mask": places[None]}
+        return [EncoderRun(range(1), (1, 1, 3, self.image_size, self.image_size), feeds)]
+
+    def embedding_feeds(self, ids: NDArray[Any]) -> Mapping[str, NDArray[Any]]:
+        return {
+            "pixel_values": np.zeros((0, 0, 3, self.image_size, self.image_size)),
+            "images_seq_mask": np.zeros(ids.shape),
+            "images_emb_mask": np.zeros((len(ids), 1, 0)),
+        }
+
+    @property
+    def drawing(self) -> DrawingRecipe:
+        return DrawingRecipe({"generation_mode": "image", "guidance": True}, self.num_image_tokens)
 
     def _guided(self, batch: Batch) -> Mapping[str, Output]:
         """Each row, then a copy in which every id but the first and the last is padding."""

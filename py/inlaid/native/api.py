@@ -6,6 +6,8 @@ from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar, Self, TypeVar
 
+from PIL import Image
+
 from inlaid import families
 from inlaid.core import processor
 from inlaid.core.folder import Folder
@@ -221,3 +223,7 @@ class Model(Encoder):
         """A reply to each conversation, as `generate` would give it, but sooner."""
         replies: list[Reply] = _call(self._core.batch, conversations, options=options)
         return replies
+
+    def draw(self, prompt: str, **options: Any) -> Image.Image:
+        """A picture of what `prompt` describes, from a model that can draw."""
+        return Image.fromarray(_call(self._core.draw, prompt, options=options))

@@ -26,6 +26,13 @@ class EncoderRun(NamedTuple):
     feeds: Mapping[str, Array] = {}
 
 
+class DrawingRecipe(NamedTuple):
+    """How a model draws."""
+
+    options: Mapping[str, Any]  # With these, the processor gives two rows: the prompt, and its unconditional twin.
+    tokens: int  # in a picture
+
+
 class Family(Settings):
     """Annotated attributes are settings. The folder's config files override them, and a call's options override those.
 
@@ -150,6 +157,14 @@ class Family(Settings):
 
     def feature_rows(self, plan: Plan) -> Array | None:
         """For each of an item's places, the row of the encoder's output that it takes. None means each in turn."""
+        return None
+
+    def embedding_feeds(self, ids: Array) -> Mapping[str, Array]:
+        """What an embeddings graph that also encodes pictures takes beside (rows, tokens) ids, when there are none."""
+        return {}
+
+    @property
+    def drawing(self) -> DrawingRecipe | None:
         return None
 
     def token_inputs(self, batch: Batch) -> Mapping[str, Array]:

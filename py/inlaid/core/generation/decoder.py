@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inlaid.core.builtin_graphs import BuiltinGraphs
+from inlaid.core.family.family import Family
 from inlaid.core.folder import Folder
 from inlaid.core.generation.signature import Signature, state_by_name
 from inlaid.core.generation.state import POSITIONS, State, States
@@ -30,12 +31,18 @@ class Features(NamedTuple):
 
 class Decoder:
     def __init__(
-        self, folder: Folder, builtin: BuiltinGraphs, graphs: Mapping[str, Graph], signature: Signature, device: str
+        self,
+        folder: Folder,
+        family: Family,
+        builtin: BuiltinGraphs,
+        graphs: Mapping[str, Graph],
+        signature: Signature,
+        device: str,
     ) -> None:
         """`graphs` are by role."""
         self.host, self.builtin, self.device = folder.host, builtin, device
         self._folder, self._embed, self._graph = folder, graphs["embeddings"], graphs["decoder"]
-        self._text_encoder = graphs.get("text_encoder")
+        self._family, self._text_encoder, self._head = family, graphs.get("text_encoder"), graphs.get("head")
         self._state = list(state_by_name(self._graph["inputs"]) if signature.state is None else signature.state)
         self._ports = {port["name"]: port for port in self._graph["inputs"]}
         self.batches = signature.row_lengths
@@ -85,8 +92,9 @@ class Decoder:
 
     async def embed(self, ids: Array, start: int = 0, features: Sequence[Features] = ()) -> dict[str, Tensor]:
         """The decoder's feeds for (rows, tokens) ids. In a single row, `features` replace tokens from `start` on."""
-        port = self._embed["inputs"][0]
-        feeds = await self.host.run(self._embed["ref"], {port["name"]: ids.astype(port["dtype"])})
+        others = self._family.embedding_feeds(ids)
+        given = {port["name"]: others.get(port["name"], ids).astype(port["dtype"]) for port in self._embed["inputs"]}
+        feeds = await self.host.run(self._embed["ref"], given)
         embeds = feeds.pop("inputs_embeds" if "inputs_embeds" in feeds else self._embed["outputs"][0]["name"])
         for tensor, rows, positions in features:
             if (inside := (positions >= start) & (positions < start + ids.shape[1])).any():
@@ -101,13 +109,24 @@ class Decoder:
         hidden = (await self.host.run(self._text_encoder["ref"], feeds))["last_hidden_state"]
         return {"encoder_hidden_states": hidden, "encoder_attention_mask": mask}
 
-    async def step(self, given: Mapping[str, Tensor], state: State, room: int) -> tuple[Tensor, State]:
+    async def step(
+        self, given: Mapping[str, Tensor], state: State, room: int, head: Graph | None = None
+    ) -> tuple[Tensor, State]:
         """Run the tokens that follow `state`, from `embed`'s feeds and any others. Gives logits and the new state.
 
-        If keys and values have to be copied, they get at least `room` positions.
+        If keys and values have to be copied, they get at least `room` positions. A decoder without logits of its own
+        has a `head`, by default the one for text, which turns its hidden state into them.
         """
         outputs, state = await self.run(given, state, room)
-        return outputs["logits"], state
+        if not (head := head or self._head):
+            return outputs["logits"], state
+        return await self.through(head, await self._last_position(outputs[head["inputs"][0]["name"]])), state
+
+    async def through(self, graph: Graph, value: Tensor) -> Tensor:
+        """Run a graph that has one input and one output."""
+        (port,) = graph["inputs"]
+        value = value.astype(port["dtype"], copy=False) if isinstance(value, np.ndarray) else value
+        return (await self.host.run(graph["ref"], {port["name"]: value}))[graph["outputs"][0]["name"]]
 
     async def run(self, given: Mapping[str, Tensor], state: State, room: int) -> tuple[dict[str, Tensor], State]:
         """`step`, with all of the graph's outputs."""
@@ -131,10 +150,13 @@ class Decoder:
 
     async def last(self, logits: Tensor) -> Array:
         """Each row's logits at its last position."""
-        rows, positions, size = logits.shape
-        if positions > 1:  # A GPU would send all of them.
-            logits = await self.states.cut(logits, {1: range(positions - 1, positions)})
-        return await self.host.read(Part(logits, 0, (rows, size)))
+        rows, _, size = logits.shape
+        return await self.host.read(Part(await self._last_position(logits), 0, (rows, size)))
+
+    async def _last_position(self, tensor: Tensor) -> Tensor:
+        """It is cut on the device, because a GPU would send all of them."""
+        positions = tensor.shape[1]
+        return await self.states.cut(tensor, {1: range(positions - 1, positions)}) if positions > 1 else tensor
 
     def _own_input(self, name: str, lengths: Sequence[int], count: int) -> Array:
         starts, rank = np.array(lengths)[:, None], len(self._ports[name]["shape"])

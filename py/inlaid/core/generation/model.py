@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from inlaid.core.family.batch import Batch, embedded_positions
+from inlaid.core.generation import drawing
 from inlaid.core.generation.decoder import Decoder
 from inlaid.core.generation.encoder import Encoder
 from inlaid.core.generation.features import key
@@ -23,7 +24,7 @@ from inlaid.core.progress import Progress
 from inlaid.core.reply.completion import Completions
 from inlaid.core.reply.results import Reply
 from inlaid.core.request.call import Call
-from inlaid.core.validation import show
+from inlaid.core.validation import conform, show
 from inlaid.errors import InputError
 from inlaid.prompt import PlaceholderRange
 
@@ -32,11 +33,13 @@ _EXCHANGES = object()  # the scope of the states that only a whole repeated exch
 
 class Model(Encoder):
     roles = ("vision_encoder", "embeddings", "decoder")
-    optional_roles = ("text_encoder",)
+    optional_roles = ("text_encoder", "head")
 
     def __init__(self, processor: Processor, graphs: dict[str, Graph], device: Device, running: Running) -> None:
         super().__init__(processor, graphs, device, running)
-        self.decoder = Decoder(processor.folder, processor.graphs, graphs, self.signatures["decoder"], self.device)
+        self.decoder = Decoder(
+            processor.folder, processor.family, processor.graphs, graphs, self.signatures["decoder"], self.device
+        )
         one = np.ones((1, 1), np.int64)
         self.decoder.check_inputs(list(processor.family.token_inputs(Batch(one, one, [], 0, one == 0))))
         self.completions = Completions(processor)
@@ -118,6 +121,23 @@ class Model(Encoder):
             for sequence in started:
                 sequence.abandon()
         return replies
+
+    async def draw(self, prompt: Any, options: Options, progress: Progress) -> Array:
+        """A picture of what the text describes, as (height, width, 3) bytes."""
+        processor, recipe = self.processor, self.processor.family.drawing
+        if not (recipe and set(drawing.ROLES) <= set(self.signatures)):
+            raise InputError("unsupported_model", f"{processor.folder.name} cannot draw")
+        sampler, scale = drawing.read_options(options, processor.folder.generation)
+        messages = [{"role": "user", "content": conform(prompt, str, "the prompt")}]
+        longest = processor.context and processor.context - recipe.tokens + 1
+        inputs = await processor.process(messages, {**recipe.options, "max_length": longest, "cache": False}, progress)
+        prompts, chunk = inputs["input_ids"][: 1 if scale == 1 else 2], self._running.prefill_tokens
+        graphs = [await self.graph(role) for role in drawing.ROLES]
+        job = drawing.Drawing(self.decoder, graphs, prompts, recipe.tokens, sampler, scale, chunk, progress)
+        self.scheduler.submit(job)
+        await job.wait()
+        assert job.pixels is not None
+        return job.pixels
 
     def _history(self, call: Call, prepared: Prepared, ids: Array, positions: Listed[Array]) -> History:
         batch = pad([prepared], self.processor.tokenizer.pad_id, left=False)

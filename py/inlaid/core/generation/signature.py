@@ -32,7 +32,14 @@ class Signature(NamedTuple):
 
 
 def read_signatures(folder: Folder, family: Family) -> dict[str, Signature]:
-    """The folder's graphs by role."""
+    """The folder's graphs by role. Where it has no image encoder apart, its embeddings graph is that too."""
+    signatures = _declared(folder, family)
+    if "embeddings" in signatures:
+        signatures.setdefault("vision_encoder", signatures["embeddings"])
+    return signatures
+
+
+def _declared(folder: Folder, family: Family) -> dict[str, Signature]:
     if "graphs" not in folder.manifest:
         # Format 1 declared nothing. It had the usual three graphs, and always wrote in place.
         roles = Family.published if folder.manifest else family.published
