@@ -42,7 +42,7 @@ node_modules/.installed: package-lock.json
 	touch $@
 
 $(DEMO_MODEL)/inlaid.json: | .venv/installed
-	$(BIN)/inlaid export $(MODEL) $(DEMO_MODEL) --dtype int8 fp32 fp16
+	$(BIN)/inlaid export $(MODEL) $(DEMO_MODEL) --dtype int8 q8 fp32
 
 build: install
 	node build/package.mjs
