@@ -64,6 +64,7 @@ def test_tokens_are_added_as_microsofts_processor_adds_them(runtime, tmp_path):
     # As published, BART's 50,265 tokens are followed by <loc_0> at 50,269, <poly> at 51,286 and <image> at 51,289.
     assert [token - size for token in ids if token >= size] == [1024] * 5 + [0, 4, 1003, 1014, 1021, 1023]
     assert processor.decode(ids[5:]) == f"<s>{markup}</s>"
+    assert processor.decode(processor.apply(["a", "a <and>"])["input_ids"][0].tolist()) == "<s>a</s><pad><pad>"
 
 
 def box(*bins):

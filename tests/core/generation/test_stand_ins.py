@@ -39,6 +39,9 @@ def theirs(folder_of):
     def answer(name):
         messages, options = request_of(name)
         inputs = Processor.from_pretrained(folder_of(name))(messages, **options)
+        if inputs.decoder_input_ids:  # Its encoder-decoder models keep no places for the features.
+            text = slice(inputs.placeholders["image"][0].length, None)
+            inputs = {**inputs, **{key: inputs[key][:, text] for key in ("input_ids", "attention_mask")}}
         # Its processors give each tensor the type that the published graph takes.
         types = dict(port.split()[:2] for ports in PUBLISHED[name].signature.values() for port in ports)
         request = {

@@ -22,11 +22,11 @@ _MODELS_OWN = re.compile("think|tool_call|reasoning|channel", re.IGNORECASE)
 
 
 class Tokenizer:
-    def __init__(self, folder: Folder, vocabulary: Vocabulary) -> None:
+    def __init__(self, folder: Folder, family: Family, vocabulary: Vocabulary) -> None:
         self.host, self.ref = folder.host, vocabulary["ref"]
         self.size, self.prefix, self.suffix = vocabulary["size"], vocabulary["prefix"], vocabulary["suffix"]
         self.added = {token["content"]: token for token in vocabulary["added"]}
-        self.named = {
+        self.named = {**tokenizer_overrides.implied_tokens(family, folder.tokenizer)} | {
             name: _content(token)
             for name, token in {**_mapping(folder.tokenizer.get("extra_special_tokens")), **folder.tokenizer}.items()
             if name.endswith("_token") and isinstance(token, str | dict)
@@ -57,7 +57,7 @@ class Tokenizer:
             if failure.kind == "unavailable":
                 raise folder.error("unavailable", f"reading {name} needs {failure.detail}") from None
             raise await folder.damaged(name, failure.detail) from None
-        tokenizer = cls(folder, vocabulary)
+        tokenizer = cls(folder, family, vocabulary)
         tokenizer._lead = lead
         await tokenizer._add_tokens(folder, family)
         await tokenizer._find_control_tokens(folder, family)

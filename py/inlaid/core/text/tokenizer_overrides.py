@@ -24,6 +24,8 @@ JOIN_PIECES: list[Sections] = [
     {"type": "Fuse"},
 ]
 
+BART_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
+
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -33,15 +35,22 @@ _QWEN3_5_WORDS = _QWEN_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s
 
 def overrides(family: Family, tokenizer_config: Config) -> Sections:
     """The top-level sections of `tokenizer.json` to replace, so that ids equal `AutoTokenizer`'s."""
-    named = None if family.tokenizer_class_wins else tokenizer_config.get("tokenizer_class")
-    name = named or family.tokenizer_class
-    rebuild = _CLASSES.get(name.removesuffix("Fast"))
-    if rebuild is None or family.tokenizer_as_written:
+    if (rebuild := _rebuilder(family, tokenizer_config)) is None:
         return {}
     sections = rebuild(tokenizer_config)
     if added := _added_tokens(tokenizer_config):
         sections["added_tokens"] = added
     return sections
+
+
+def implied_tokens(family: Family, tokenizer_config: Config) -> Mapping[str, str]:
+    """The special tokens that the tokenizer's class has where its config names none."""
+    return BART_TOKENS if _rebuilder(family, tokenizer_config) is _roberta else {}
+
+
+def _rebuilder(family: Family, config: Config) -> Callable[[Config], Sections] | None:
+    name = (None if family.tokenizer_class_wins else config.get("tokenizer_class")) or family.tokenizer_class
+    return None if family.tokenizer_as_written else _CLASSES.get(name.removesuffix("Fast"))
 
 
 def _gpt2(config: Config) -> Sections:
