@@ -105,5 +105,9 @@ class Graph:
         return self.constant(np.array(operand, np.int64) if isinstance(operand, list) else operand)
 
 
+def scalar(value: float) -> NDArray[np.float32]:
+    return np.array(value, np.float32)
+
+
 def _onnx_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

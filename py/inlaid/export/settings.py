@@ -62,6 +62,13 @@ class Section:
             raise self.refusal(key, f"a list of integers, none below {least}")
         return tuple(values)
 
+    def layer_types(self, allowed: Sequence[str], default: Sequence[str]) -> list[str]:
+        """One of `allowed` for each layer. `default` has as many, for a config that does not list them."""
+        kinds, count = self.get("layer_types", list(default)), len(default)
+        if not isinstance(kinds, list) or len(kinds) != count or any(kind not in allowed for kind in kinds):
+            raise self.refusal("layer_types", f"{' or '.join(map(repr, allowed))} for each of the {count} layers")
+        return kinds
+
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
         if type(value) not in (int, float) or not 0 < value < math.inf:

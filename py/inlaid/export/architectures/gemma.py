@@ -8,7 +8,8 @@ import numpy as np
 
 from inlaid.export.blocks.decoder import BATCH, TOKENS, Attention, Text, embedding_rows, read_text
 from inlaid.export.blocks.layers import Layers
-from inlaid.export.blocks.masked import MaskedDecoder, scalar
+from inlaid.export.blocks.masked import MaskedDecoder
+from inlaid.export.graph import scalar
 from inlaid.export.settings import Section
 
 DEFAULTS = {
@@ -32,11 +33,8 @@ _MARK = 2.0**60
 
 def read_layer_types(text: Section, period: int) -> list[str]:
     """Unless the config lists them, each `period`th layer is full and the others slide."""
-    count = text.size("num_hidden_layers")
-    kinds = text.get("layer_types", [SLIDING if (index + 1) % period else FULL for index in range(count)])
-    if not isinstance(kinds, list) or len(kinds) != count or any(kind not in (FULL, SLIDING) for kind in kinds):
-        raise text.refusal("layer_types", f"{FULL!r} or {SLIDING!r} for each layer")
-    return kinds
+    layers = range(text.size("num_hidden_layers"))
+    return text.layer_types([FULL, SLIDING], [SLIDING if (index + 1) % period else FULL for index in layers])
 
 
 def read_gemma(config: Section, text: Section, layers: Sequence[Attention]) -> Text:

@@ -11,9 +11,9 @@ from inlaid.export.architectures.gemma import FULL, SLIDING
 from inlaid.export.architectures.gemma4_vision import Gemma4Vision
 from inlaid.export.blocks.decoder import BATCH, TEXT_NAMES, TOKENS, Attention, Text, read_attention
 from inlaid.export.blocks.layers import Layers
-from inlaid.export.blocks.masked import scalar
 from inlaid.export.blocks.rope import Rope, Rotary, plain_frequencies, read_frequencies
 from inlaid.export.blocks.vit import VISION_NAMES
+from inlaid.export.graph import scalar
 from inlaid.export.settings import Section
 
 _TEXT = gemma.DEFAULTS | {

@@ -7,10 +7,10 @@ import numpy as np
 
 from inlaid.export.blocks.grids import Grids
 from inlaid.export.blocks.layers import ACTIVATIONS, Layers
-from inlaid.export.blocks.masked import scalar
 from inlaid.export.blocks.rope import Rope, Rotary, plain_frequencies
 from inlaid.export.blocks.vit import Tower
 from inlaid.export.checkpoint import Floats
+from inlaid.export.graph import scalar
 from inlaid.export.settings import Section
 
 

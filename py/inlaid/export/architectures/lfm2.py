@@ -156,16 +156,11 @@ def _read_text(text: Section, tied: bool) -> Text:
 
 
 def _read_convolutions(text: Section) -> Convolutions:
-    layers, kinds = range(text.size("num_hidden_layers")), text.get("layer_types")
-    if kinds is None:
-        attending = layers if text.get("full_attn_idxs") is None else text.integers("full_attn_idxs", 0)
-        kinds = ["full_attention" if index in attending else "conv" for index in layers]
-    if (
-        not isinstance(kinds, list)
-        or len(kinds) != len(layers)
-        or any(k not in ("conv", "full_attention") for k in kinds)
-    ):
-        raise text.refusal("layer_types", "'conv' or 'full_attention' for each layer")
+    layers = range(text.size("num_hidden_layers"))
+    attending = layers if text.get("full_attn_idxs") is None else text.integers("full_attn_idxs", 0)
+    kinds = text.layer_types(
+        ["conv", "full_attention"], ["full_attention" if n in attending else "conv" for n in layers]
+    )
     if (taps := text.size("conv_L_cache", 3)) < 2:
         raise text.refusal("conv_L_cache", "at least 2")
     return Convolutions(frozenset(index for index in layers if kinds[index] == "conv"), taps, text.flag("conv_bias"))

@@ -43,9 +43,7 @@ class Delta:
     @classmethod
     def read(cls, text: Section) -> Self:
         count, interval = text.size("num_hidden_layers"), text.size("full_attention_interval")
-        kinds = text.get("layer_types", [_LINEAR if (index + 1) % interval else _FULL for index in range(count)])
-        if not isinstance(kinds, list) or len(kinds) != count or any(kind not in (_LINEAR, _FULL) for kind in kinds):
-            raise text.refusal("layer_types", f"{_LINEAR!r} or {_FULL!r} for each of the {count} layers")
+        kinds = text.layer_types([_LINEAR, _FULL], [_LINEAR if (n + 1) % interval else _FULL for n in range(count)])
         names = "num_key_heads", "key_head_dim", "num_value_heads", "value_head_dim", "conv_kernel_dim"
         layers = frozenset(index for index, kind in enumerate(kinds) if kind == _LINEAR)
         delta = cls(layers, *(text.size(f"linear_{name}") for name in names))

@@ -9,9 +9,9 @@ import numpy as np
 from inlaid.export.architectures import siglip
 from inlaid.export.blocks.grids import Grids
 from inlaid.export.blocks.layers import Layers
-from inlaid.export.blocks.masked import scalar
 from inlaid.export.blocks.vit import Tower, Vit, read_tower
 from inlaid.export.checkpoint import Floats
+from inlaid.export.graph import scalar
 from inlaid.export.settings import Section
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from inlaid.export.blocks.layers import Layers
-from inlaid.export.blocks.masked import scalar
 from inlaid.export.checkpoint import Floats
+from inlaid.export.graph import scalar
 
 
 class Grids:

@@ -10,11 +10,7 @@ import numpy as np
 
 from inlaid.export.blocks.decoder import Attention, Decoder, Text
 from inlaid.export.blocks.layers import Layers
-from inlaid.export.checkpoint import Floats
-
-
-def scalar(value: float) -> Floats:
-    return np.array(value, np.float32)
+from inlaid.export.graph import scalar
 
 
 class MaskedDecoder(Decoder):
