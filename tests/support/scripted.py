@@ -79,6 +79,9 @@ DECODER = """decoder (
     counted = Cast <to = 1> (fits)
     matched = ReduceMin <axes = [1], keepdims = 0> (counted)
     scores = Mul(matched, reward)
+    total = ReduceSum(ids)
+    which = Mod(total, base_count)
+    base = Gather(bases, which)
     raised = Add(scores, base)
     logits = Reshape(raised, row)
 }"""
@@ -93,7 +96,7 @@ def say(text):
     return START + "".join(NIBBLES[int(digit, 16)] for digit in data.hex())
 
 
-def scripted_model(folder, template=TEMPLATE, header="<|im_start|>assistant\n", tokenizer=None, special=()):
+def scripted_model(folder, template=TEMPLATE, header="<|im_start|>assistant\n", tokenizer=None, special=(), noise=None):
     """An exported SmolVLM folder with a scripted decoder. `header` is a special token and the text up to the reply."""
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = tiny_smolvlm(scratch)
@@ -106,11 +109,14 @@ def scripted_model(folder, template=TEMPLATE, header="<|im_start|>assistant\n", 
     words.save(str(folder / "tokenizer.json"))
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"image_token_id": words.token_to_id("<image>")}))
-    return script(folder, header, "<end_of_utterance>")
+    return script(folder, header, "<end_of_utterance>", noise)
 
 
-def script(folder, header, end):
-    """Put scripted graphs in place of an exported folder's language model. `end` is its end token."""
+def script(folder, header, end, noise=None):
+    """Put scripted graphs in place of an exported folder's language model. `end` is its end token.
+
+    With a generator for `noise` there is no script. The logits are random, and the same in every runtime to the bit.
+    """
     words = Tokenizer.from_file(str(folder / "tokenizer.json"))
     words.add_tokens([AddedToken(text, normalized=False) for text in [*NIBBLES, START]])
     words.save(str(folder / "tokenizer.json"))
@@ -130,6 +136,7 @@ def script(folder, header, end):
     nibble_of[where(*NIBBLES)] = range(16)
     table = np.zeros((size, width), np.float32)
     table[:, 0], table[:, 1] = range(size), 12345
+    bases = noise.normal(0, 3, (211, size)) if noise else 20 * where(end)[None, :-1]
     constants = {
         "zero": 0,
         "one": 1,
@@ -149,8 +156,9 @@ def script(folder, header, end):
         "offsets": np.arange(spelling.shape[1]) - len(header.encode()),
         "spelling": spelling,
         "past_spelling": spelling < 0,
-        "reward": (40 + 20 * lengths[:-1]).astype(np.float32),
-        "base": 20 * where(end)[:-1].astype(np.float32),
+        "reward": (np.zeros(size) if noise else 40 + 20 * lengths[:-1]).astype(np.float32),
+        "bases": bases.astype(np.float32),
+        "base_count": len(bases),
     }
     for name, source, values in (
         ("embed_tokens", EMBED, {"table": table}),

@@ -67,9 +67,9 @@ def test_a_malformed_pattern(source):
     refusal("invalid_option", pattern, source, Automaton())
 
 
-@pytest.mark.parametrize("source", ["a" * 5000, "(" * 100 + ")" * 100, "(a?){999999}"], ids=len)
-def test_a_pattern_that_would_take_too_long_is_refused(source):
-    refusal("limit", lambda: Automaton().start(pattern(source, Automaton())).accepts)
+@pytest.mark.parametrize("source", ["a" * 5000, "(" * 100 + ")" * 100], ids=len)
+def test_a_pattern_that_is_too_long_or_too_deep_is_refused(source):
+    refusal("limit", pattern, source, Automaton())
 
 
 def test_the_walk_over_a_vocabulary_finds_exactly_the_tokens_that_may_follow():

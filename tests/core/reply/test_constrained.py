@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pytest
 from pydantic import BaseModel, Field, field_validator
+from tokenizers import Tokenizer
 
 from inlaid import InlaidError, Model
 from inlaid.core.grammar import replies
@@ -15,7 +16,7 @@ from support import vocabularies
 from support.completions import Writer
 from support.conversations import refusal, user, variant
 from support.random_schemas import is_valid, random_schema
-from support.scripted import say, scripted_model
+from support.scripted import say, scripted_model, token_bytes
 
 ALT = {
     "type": "object",
@@ -43,11 +44,6 @@ def writer(request, tiny_checkpoint, tmp_path_factory):
     return Writer(folder)
 
 
-@pytest.fixture(scope="module")
-def native(tiny_folder):
-    return Model.from_pretrained(tiny_folder, dtype="fp32")
-
-
 def test_random_schemas_and_random_logits_give_only_valid_replies(writer):
     draw, noise, finished = random.Random(1), np.random.default_rng(1), 0
     for seed in range(24):
@@ -62,12 +58,17 @@ def test_random_schemas_and_random_logits_give_only_valid_replies(writer):
     assert finished >= 20
 
 
-def test_every_runtime_writes_the_same_valid_text(runtime, tiny_folder, native):
-    """The model's weights are random, and each seed draws another path through its logits."""
-    model, draw = runtime.model(tiny_folder, dtype="fp32"), random.Random(2)
+@pytest.fixture(scope="module")
+def noisy_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("noisy") / "model"
+    return scripted_model(folder, tokenizer=vocabularies.byte_level(), noise=np.random.default_rng(0))
+
+
+def test_every_runtime_writes_the_same_valid_text_from_the_same_logits(runtime, noisy_folder):
+    model, native, draw = runtime.model(noisy_folder), Model.from_pretrained(noisy_folder), random.Random(2)
     schemas = [{"properties": {"b": {"const": 1.0}, "7": {"enum": [2.0, 1e30]}}, "required": ["b", "7"]}]
     for seed, schema in enumerate([*schemas, *(random_schema(draw)[0] for _ in range(14))]):
-        options = fitting(schema) | {"temperature": 1, "seed": seed, "max_new_tokens": 160}
+        options = fitting(schema) | {"temperature": seed % 3, "seed": seed, "max_new_tokens": 160}
         ours, theirs = model.generate([user("Hi")], **options), native.generate([user("Hi")], **options)
         assert (ours.text, ours.token_ids, ours.finish_reason) == (theirs.text, theirs.token_ids, theirs.finish_reason)
         assert ours.finish_reason == "length" or is_valid(schema, ours.parsed)
@@ -120,14 +121,14 @@ def test_forced_tokens_take_one_step_and_logprobs_change_none_of_them(writer):
     assert [one.id for one in scored.logprobs] == plain.token_ids and writer.steps == len(plain.token_ids)
 
 
-def test_tokens_run_in_one_step_leave_the_decoder_as_single_steps_do(native):
-    options = fitting(ALT) | {"max_new_tokens": 60}
+def test_tokens_run_in_one_step_leave_the_decoder_as_single_steps_do(tiny_folder):
+    native, options = Model.from_pretrained(tiny_folder, dtype="fp32"), fitting(ALT) | {"max_new_tokens": 60}
     together, singly = (native.generate([user("Hi")], **options, logprobs=logprobs) for logprobs in (False, True))
     assert together.token_ids == singly.token_ids
 
 
 def test_a_draw_follows_the_models_odds_among_the_choices(writer):
-    spelled = writer.recite([], choices=["x"]) and writer.completions._spelling._table.tokens
+    spelled = token_bytes(Tokenizer.from_file(f"{writer.processor.folder.name}/tokenizer.json"))
     logits = np.full(writer.tokenizer.size, -50, np.float32)
     for text, odds in ((b" ", 1), (b"x", 1), (b"y", 3), (b"z", 6)):
         logits[spelled.index(text)] = np.log(odds)
@@ -194,6 +195,7 @@ def test_a_grammar_is_compiled_once_for_each_salt(scripted, monkeypatch):
         ("unsupported_schema", fitting(False)),
         ("unsupported_schema", {"regex": "[]"}),
         ("limit", fitting({"enum": list(range(30_000))})),
+        ("limit", {"regex": "(a?){999999}"}),
         ("limit", {"choices": ["a" * 200_000]}),
     ],
     ids=lambda value: repr(value)[:50],

@@ -30,7 +30,9 @@ Thread: TypeAlias = "tuple[Expression, Any, Thread] | None"
 Pair: TypeAlias = "tuple[State, State]"  # how far a filter's source and its test have come
 Place: TypeAlias = "tuple[Repeat | Filter, Thread]"  # a string or a list, and what follows it
 
-MOST_WORK = 200_000  # for compiling a grammar, or for one token. A unit is one step of one thread
+# A unit of work is one step of one thread. A reply that has begun is given more, since its failure loses more.
+COMPILING_WORK = 200_000
+TOKEN_WORK = 2_000_000
 KEPT_STATES = 4_000
 
 
@@ -143,7 +145,7 @@ class State:
                     count = min(at + 1, node.most or node.least)
                     waiting.append((node.item, 0, (node, count, rest)))
             elif isinstance(node, Lazy):
-                waiting.append((node.made, 0, rest))
+                waiting.append((node.make(), 0, rest))
             elif isinstance(node, Filter):
                 pair = at or (self.automaton.start(node.source), self.automaton.start(node.test))
                 filters.append((node, pair, rest))
@@ -155,16 +157,16 @@ class State:
 class Automaton:
     """The states that have been reached so far. It is only a cache: two states with equal threads behave alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_work: int = COMPILING_WORK) -> None:
         self.states: dict[frozenset[Thread], State] = {}
         self.steps: dict[tuple[State, int], State] = {}
         self._passable: dict[tuple[bool, Pair], bool] = {}
-        self._work = 0
+        self._work, self._most_work = 0, most_work
 
     def spend(self, work: int) -> None:
-        """Counting work, and not time, refuses the same grammars on every machine."""
+        """Work is counted, and not timed, so that a slow machine refuses nothing that a fast one takes."""
         self._work += work
-        if self._work > MOST_WORK:
+        if self._work > self._most_work:
             self._work = 0
             raise too_complex()
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inlaid.core.cache import Cache
-from inlaid.core.grammar.automaton import Automaton, Place, State
+from inlaid.core.grammar.automaton import TOKEN_WORK, Automaton, Place, State
 from inlaid.core.grammar.expressions import Expression, chain
 from inlaid.core.grammar.tokens import TokenTable
 from inlaid.core.host.values import Array
@@ -23,6 +23,7 @@ _STATE_BYTES = 4_000  # roughly what a state takes
 
 # A string or list that the schema leaves open may take this share of the tokens that were left when it began.
 _SHARE = 0.75
+_SHARE_ONCE_CUT = 0.25  # a model that has run away once will do so again
 _EARLIEST_END = 128  # tokens of the reply, before which none is ended
 
 
@@ -30,7 +31,7 @@ class Grammar:
     """An expression, and what the replies so far have worked out about it."""
 
     def __init__(self, expression: Expression) -> None:
-        self.expression, self.automaton, self.found = expression, Automaton(), Cache(4 << 20)
+        self.expression, self.automaton, self.found = expression, Automaton(TOKEN_WORK), Cache(4 << 20)
 
     @property
     def nbytes(self) -> int:
@@ -123,7 +124,8 @@ class Constraint:
 
     def _end_overdue(self) -> None:
         """Small models can go on with one string or list for ever."""
-        due = max(self.written + int(_SHARE * (self._max_tokens - self.written)), _EARLIEST_END)
+        share = _SHARE_ONCE_CUT if self.cut_short else _SHARE
+        due = max(self.written + int(share * (self._max_tokens - self.written)), _EARLIEST_END)
         places = [place for place in self.state.places if place[0].span == "open"]
         self._deadlines = {place: self._deadlines.get(place, due) for place in places}
         if overdue := [place for place, deadline in self._deadlines.items() if deadline <= self.written]:

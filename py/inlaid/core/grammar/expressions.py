@@ -6,7 +6,6 @@ is a dead end, and every reply that has begun can be finished.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]  # of code points, in order and apart, with both ends included
@@ -60,15 +59,11 @@ class Filter(Expression):
     span: Span
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Lazy(Expression):
-    """An expression too large to write out. `make` must not give `NOTHING`."""
+    """An expression too large to write out, so only the states that reach it keep it. It is never `NOTHING`."""
 
     make: Callable[[], Expression]
-
-    @cached_property
-    def made(self) -> Expression:
-        return self.make()
 
 
 NOTHING = Choice(())

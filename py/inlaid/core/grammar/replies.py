@@ -7,7 +7,7 @@ from typing import Any
 
 from inlaid.core.family.markup import Reasoning
 from inlaid.core.grammar.automaton import Automaton
-from inlaid.core.grammar.expressions import EMPTY, NOTHING, Expression, chain, choice, optional, repeat
+from inlaid.core.grammar.expressions import EMPTY, Expression, chain, choice, optional, repeat
 from inlaid.core.grammar.patterns import pattern
 from inlaid.core.grammar.schema import DEEPEST, Compiler
 from inlaid.core.reply.output_format import OutputFormat
@@ -47,8 +47,8 @@ def _content(form: OutputFormat, automaton: Automaton) -> Expression:
     if form.kind == "choices":
         return choice(*json.loads(form.source))
     if form.kind == "regex":
-        return _possible(pattern(json.loads(form.source), automaton), "no text matches the regex")
-    return _possible(Compiler(_schema(form.source), automaton).value(), _no_value("the schema"))
+        return _possible(pattern(json.loads(form.source), automaton), automaton, "no text matches the regex")
+    return _possible(Compiler(_schema(form.source), automaton).value(), automaton, _no_value("the schema"))
 
 
 def _calls(form: OutputFormat, automaton: Automaton) -> Expression:
@@ -57,7 +57,7 @@ def _calls(form: OutputFormat, automaton: Automaton) -> Expression:
     options = []
     for name, schema in json.loads(form.enforced_tools):
         arguments = Compiler(_schema(schema), automaton, syntax.nested).arguments(syntax.arguments)
-        options.append(chain(name, middle, _possible(arguments, _no_value(f"the parameters of {name}"))))
+        options.append(chain(name, middle, _possible(arguments, automaton, _no_value(f"the parameters of {name}"))))
     call = chain(before, choice(*options), after)
     more = repeat(chain(syntax.between, call), span="open") if form.parallel else EMPTY
     return chain(syntax.block[0], call, more, syntax.block[1])
@@ -67,8 +67,10 @@ def _no_value(what: str) -> str:
     return f"no value fits {what} within {DEEPEST} levels of nesting"
 
 
-def _possible(expression: Expression, problem: str) -> Expression:
-    if expression is NOTHING:
+def _possible(expression: Expression, automaton: Automaton, problem: str) -> Expression:
+    """Taking the first step now also refuses, before the reply begins, most of what is too complex to follow."""
+    start = automaton.start(expression)
+    if not (start.accepts or any(start.edges())):
         raise InputError("unsupported_schema", problem)
     return expression
 

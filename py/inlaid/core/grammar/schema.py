@@ -4,7 +4,7 @@ White space is fixed, properties come in the schema's order, and no property is 
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
 from inlaid.core.family.markup import Notation
@@ -41,7 +41,7 @@ from inlaid.core.grammar.patterns import pattern
 JSON = Notation()
 DEEPEST = 16  # lists and objects within each other
 _DEEPEST_FREE = 8  # the same, inside a value that has no schema
-_NO_WORD = {"type": ["number", "array", "object"]}
+_WORDS, _OTHERS = {"type": ["string", "boolean", "null"]}, {"type": ["number", "array", "object"]}
 
 Settled = frozenset[tuple[int, str]]  # the unions, each a schema's id and a keyword, whose branch has been chosen
 
@@ -124,8 +124,8 @@ class Compiler:
             return choice(*notation.words[:2]) if kind == "boolean" else chain(notation.words[2])
         limits = {name: given(schemas, name) for name in BY_KIND["string" if kind == "string" else "number"]}
         if (key := (kind, notation, repr(limits))) not in self._made:
-            self.automaton.spend(300)
             is_text = kind == "string"
+            self.automaton.spend(30 if is_text else 200)
             self._made[key] = (
                 strings.string(schemas, self.automaton, notation)
                 if is_text
@@ -161,18 +161,15 @@ class Compiler:
         values = self._constants(schemas, depth)
         if values is None or fixed or given(schemas, "anyOf") or given(schemas, "oneOf"):
             raise unsupported("uniqueItems", "unless the items are an enum")
-        texts = frozenset(strings.constant(value, self.nested, self.nested) for value in values)
+        texts = [strings.constant(value, self.nested, self.nested) for value in values]
         most = len(texts) if most is None else min(most, len(texts))
 
-        @cache
-        def after(left: frozenset[str]) -> Expression:
-            count = len(texts) - len(left)
-            items = [chain(text, Lazy(lambda t=text: after(left - {t}))) for text in left if count < most]  # type: ignore[misc]
-            return choice(
-                EMPTY if count >= least else NOTHING, chain(self.nested.comma if count else "", choice(*items))
-            )
+        def after(*taken: str) -> Expression:
+            left = [text for text in texts if text not in taken] if len(taken) < most else []
+            more = choice(*[chain(text, Lazy(partial(after, *taken, text))) for text in left])
+            return choice(EMPTY if len(taken) >= least else NOTHING, chain(self.nested.comma if taken else "", more))
 
-        return after(texts) if least <= most else NOTHING
+        return after() if least <= most else NOTHING
 
     def _properties(self, schemas: list[Schema], notation: Notation, depth: int) -> Expression:
         needed = required(schemas)
@@ -217,11 +214,11 @@ class Compiler:
 
     def _unquoted(self, stated: list[Any], notation: Notation, depth: int) -> Expression:
         """Where strings have no quotes, one that would be read back as a number, a list or an object is left out."""
-        value, others = (self._value(schemas, notation, depth) for schemas in (stated, [*stated, _NO_WORD]))
+        words, others = (self._value([*stated, kind], notation, depth) for kind in (_WORDS, _OTHERS))
         if others is NOTHING:
-            return value
+            return words
         alike = pattern(r"\s*(-?\d[\d.eE+-]*\s*|[\[{][^]*)", self.automaton)
-        return choice(others, self.automaton.filtered(value, alike, False, "open"))
+        return choice(others, self.automaton.filtered(words, alike, False, "open"))
 
     def _keys(self, schemas: list[Schema], notation: Notation) -> Expression:
         """The keys that an object may have."""

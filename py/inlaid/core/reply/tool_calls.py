@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -72,7 +73,7 @@ class _Reader:
             before, after = (part.replace('"', "") for part in notation.key)
             self.expect(before)
             if (key := self.string(Notation())) is None:
-                key = self.need(rf"\s*([^\n{re.escape(after.strip()[0])}]+)")[1].strip()
+                key = self.need(rf"""\s*([^\n"'{re.escape(after.strip()[0])}]+)""")[1].strip()
             self.expect(after)
             value = self.value(notation, depth) if notation.quote else self.bare(notation, _types(schema, key))
             self.expect(notation.after_value)
@@ -121,14 +122,15 @@ class _Reader:
 
     def bare(self, notation: Notation, types: set[str]) -> Any:
         """Where strings have no quotes, only the tool's schema tells "12" from 12."""
-        text = self.need(rf"\n?(.*?)\n?(?={re.escape(notation.string_end)})")[1]
-        try:
-            value = _Reader(text, self.nested).whole()
-        except Malformed:
-            return text
-        kind = _TYPES.get(type(value))
-        fits = kind in types or (kind == "integer" and "number" in types)
-        return value if kind and (fits or "string" not in types) else text
+        start, end = self.at, re.escape(notation.string_end)
+        with suppress(Malformed):
+            value = self.value(self.nested, 0)
+            kind = _TYPES.get(type(value))
+            fits = kind in types or (kind == "integer" and "number" in types) or "string" not in types
+            if kind and fits and self.take(rf"\s*(?={end})"):
+                return value
+        self.at = start
+        return self.need(rf"\n?(.*?)\n?(?={end})")[1]
 
 
 @cache
