@@ -7,8 +7,10 @@ import pytest
 
 from inlaid import Processor
 from inlaid.export import export
+from support.consumers import launch
 from support.conversations import parts_of
 from support.golden import STEPS, feature_sample
+from support.runtimes import Browser
 from support.tiny import build, checkpoints, golden
 
 DECODERS = [name for name, tiny in checkpoints().items() if not tiny.features]
@@ -52,10 +54,10 @@ def errors(reply, right):
     return np.abs(np.subtract(ours, right["top_logprobs"]))
 
 
-def check(reply, name, case):
+def check(reply, name, case, most=1e-4):
     right = golden(name)["replies"][case]
     assert reply.prompt_tokens == right["prompt_tokens"], case
-    assert errors(reply, right).max() <= 1e-4, (case, errors(reply, right).max(axis=1))
+    assert errors(reply, right).max() <= most, (case, errors(reply, right).max(axis=1))
     assert list(reply.token_ids) == right["tokens"], case
 
 
@@ -125,3 +127,22 @@ def test_smaller_dtypes_stay_close(name, dtype, most, load):
     # Replies may part after their first token, so only that is compared.
     found = [errors(ask(loaded, name, case), right)[0, :4] for case, right in golden(name)["replies"].items()]
     assert np.median(found) <= most
+
+
+@pytest.fixture(scope="module")
+def webgpu(playwright):
+    browser = launch(playwright, "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+    runtime = Browser(browser.new_context())
+    yield runtime
+    runtime.close()
+    browser.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DECODERS)
+def test_on_webgpu(name, webgpu, exported):
+    """Chromium's software adapter runs the shaders that a real GPU would. Its sines, which RoPE may use, are rough."""
+    model = webgpu.model(exported(name), dtype="fp32", device="webgpu")
+    for case in ("one picture", "edited turn"):
+        check(ask(model, name, case), name, case, 0.01)
+    model.dispose()

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from inlaid.export.blocks.layers import Layers
 from inlaid.export.graph import Graph
 
+_MASKED = -30000  # This leaves room for a score in float16.
+
 
 def _scalar(value: int) -> NDArray[Any]:
     return np.array(value, np.int64)
@@ -78,7 +80,10 @@ class Groups:
         self._patches = g.op(
             "Reshape", g.op("ScatterElements", empty, places, index), g.op("Concat", [-1], size, axis=0)
         )
-        self._mask = g.cast(g.op("GreaterOrEqual", self._patches, [0]), np.int32)
+        # WebGPU's attention takes no padding mask, only a bias for the scores.
+        absent = g.cast(g.op("Less", g.op("Unsqueeze", self._patches, [1, 2]), [0]), np.float32)
+        self._key_bias = g.op("Mul", absent, np.array(_MASKED, np.float32))
+        self._bias_shape = g.op("Concat", size, size, axis=0)
         self._places = g.op("Unsqueeze", places, [0])
 
     def attend(self, net: Layers, q: str, k: str, v: str, width: int, heads: int) -> str:
@@ -87,7 +92,8 @@ class Groups:
 
         def masked() -> str:
             grouped = (g.op("Gather", g.op("Reshape", x, [-1, width]), self._patches) for x in (q, k, v))
-            attended = g.op("ms.MultiHeadAttention", *grouped, None, self._mask, num_heads=heads)
+            bias = g.op("Expand", net.precision.narrow(self._key_bias), self._bias_shape)
+            attended = g.op("ms.MultiHeadAttention", *grouped, None, None, bias, num_heads=heads)
             return g.op("Gather", g.op("Reshape", attended, [-1, width]), self._places)
 
         def plain() -> str:
