@@ -1,7 +1,7 @@
 /** What passes between the API and its worker, and what the API needs from the platform. */
 
 import type { Tensor } from "./tensor";
-import type { Progress } from "./types";
+import type { Progress, TokenEvent } from "./types";
 
 /** The URL of each file in `dist/assets`. */
 export type Assets = Record<
@@ -30,8 +30,7 @@ export interface Call {
   blobs?: Map<Blob, { serial: number; size: number }>;
 }
 
-export type Token = { id: number; text: string };
-export type CallEvent = { progress: Progress } | { token: Token };
+export type CallEvent = { progress: Progress } | { token: TokenEvent };
 
 export interface Failure {
   name: string;

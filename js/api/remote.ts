@@ -5,8 +5,8 @@ import { type Connection, connect } from "./connection";
 import { InlaidError, InputError } from "./errors";
 import { Outgoing } from "./outgoing";
 import { portable } from "./portable";
-import type { Location, Token } from "./protocol";
-import type { CallOptions, Device, GraphName, LoadOptions } from "./types";
+import type { Location } from "./protocol";
+import type { CallOptions, Device, GraphName, LoadOptions, OnToken } from "./types";
 
 const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
 
@@ -44,12 +44,7 @@ export class Remote {
     }
   }
 
-  async call<T>(
-    method: string,
-    given: unknown[],
-    options: CallOptions = {},
-    onToken?: (token: Token) => void,
-  ): Promise<T> {
+  async call<T>(method: string, given: unknown[], options: CallOptions = {}, onToken?: OnToken): Promise<T> {
     const { signal, onProgress, ...rest } = options ?? {};
     const media = new Outgoing();
     const request = { method, target: this.#target, arguments: given, options: rest };

@@ -58,6 +58,15 @@ async function isAbandoned(draft: string): Promise<boolean> {
   }
 }
 
+async function removeAbandoned(folder: string): Promise<void> {
+  const names = await readdir(folder, { recursive: true }).catch(() => []);
+  const drafts = names.filter((name) => name.endsWith(".partial")).map((name) => join(folder, name));
+  await Promise.allSettled(drafts.map(async (draft) => (await isAbandoned(draft)) && rm(draft)));
+}
+
+/** The whole cache is searched once in a process, and a file's own folder whenever it downloads. */
+let swept: Promise<void> | undefined;
+
 export const downloads: Downloads = {
   async get(url) {
     const path = place(url);
@@ -77,6 +86,7 @@ export const downloads: Downloads = {
     return {
       async append(body) {
         await mkdir(dirname(path), { recursive: true });
+        await removeAbandoned(dirname(path));
         await pipeline(body as unknown as AsyncIterable<Uint8Array>, createWriteStream(draft, { flags: "a" }));
       },
       async finish(tag) {
@@ -100,9 +110,5 @@ export const downloads: Downloads = {
     return digest.digest("hex");
   },
 
-  async sweep() {
-    const names = await readdir(root(), { recursive: true }).catch(() => []);
-    const drafts = names.filter((name) => name.endsWith(".partial")).map((name) => join(root(), name));
-    await Promise.allSettled(drafts.map(async (draft) => (await isAbandoned(draft)) && rm(draft)));
-  },
+  sweep: () => (swept ??= removeAbandoned(root())),
 };

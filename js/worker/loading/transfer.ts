@@ -30,9 +30,20 @@ export class Deadline {
   }
 
   /** Only waits for the network count, so that a slow disk is not taken for a stall. */
-  async wait<T>(network: Promise<T>): Promise<T> {
-    const timer = setTimeout(() => this.#silence.abort(), Math.min(this.seconds * 1000, 2 ** 31 - 1));
-    return network.finally(() => clearTimeout(timer));
+  wait<T>(network: Promise<T>): Promise<T> {
+    const { signal } = this;
+    return new Promise((resolve, reject) => {
+      const timer = setTimeout(() => this.#silence.abort(), Math.min(this.seconds * 1000, 2 ** 31 - 1));
+      const end = () => {
+        clearTimeout(timer);
+        signal.removeEventListener("abort", end);
+        reject(signal.reason);
+      };
+      // In Node, a read of a body does not always end when its request is aborted.
+      network.then(resolve, reject).then(end);
+      if (signal.aborted) end();
+      else signal.addEventListener("abort", end);
+    });
   }
 
   explain(error: unknown): Answer {

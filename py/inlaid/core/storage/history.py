@@ -18,16 +18,21 @@ _LOOSE_SECONDS = 24 * 60 * 60
 
 
 class History:
-    def __init__(self, location: Location, inherited: Version | None) -> None:
-        self._location, self._inherited = location, inherited
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._inherited: Version | None = None
         self._note = "versions-" + sha256(location.store["id"].encode()).hexdigest()[:24]
         self._revision = location.store["revision"]
         self.everything: list[Version] = []  # of any revision
 
     @classmethod
     async def read(cls, location: Location) -> Self:
-        history = cls(location, await location.host.inherited_version(location.ref))
-        history.everything = history._versions_in(await read_note(location.host, history._note))
+        history = cls(location)
+        note = await read_note(location.host, history._note)
+        history.everything = history._versions_in(note)
+        if location.store["shared"] or not history.versions:
+            history._inherited = await location.host.inherited_version(location.ref)
+            history.everything = history._versions_in(note)
         return history
 
     @property
