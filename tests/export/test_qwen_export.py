@@ -1,10 +1,12 @@
 """What is particular to exporting Qwen. test_golden.py holds its numbers to transformers."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
 import pytest
+from safetensors.numpy import load_file
 
 from inlaid import Model
 from inlaid.export import can_export, export
@@ -89,3 +91,15 @@ def test_published_configs(file, axes):
     config = json.loads((EXTRA_MODELS / file).read_text())
     assert can_export(config)
     assert list(read_architecture(config).text.layers[-1].rope.axes) == axes
+
+
+@pytest.mark.parametrize("name", ["qwen2-vl", "qwen2.5-vl", "qwen3.5"])
+def test_the_tiny_weights_have_the_published_names(name, checkpoints):
+    if not (listing := EXTRA_MODELS / name / "weights.txt").exists():
+        pytest.skip("needs the published names")
+
+    def patterns(names):
+        return {re.sub(r"\.\d+\.", ".N.", each) for each in names if not each.startswith(("#", "mtp.", "lm_head."))}
+
+    published = [line.split()[0] for line in listing.read_text().splitlines() if line]
+    assert patterns(load_file(checkpoints[name] / "model.safetensors")) == patterns(published)
