@@ -15,6 +15,7 @@ class Qwen3VL(Qwen2VL):
     """Its video shares one area among all the frames, and each time step is a block with its time in words."""
 
     model_types = ("qwen3_vl", "qwen3_vl_moe")
+    published_dtypes = {"embed_tokens": "q4f16", "vision_encoder": "fp16", "decoder_model_merged": "q4f16"}
     processor_classes: ClassVar[Sequence[str]] = ("Qwen3VLProcessor",)
     reasoning = Reasoning()
     call_syntax = CallSyntax()
@@ -74,6 +75,7 @@ class Qwen3VL(Qwen2VL):
 @register
 class Qwen35(Qwen3VL):
     model_types = ("qwen3_5", "qwen3_5_moe")
+    published_dtypes = {"embed_tokens": "q4", "vision_encoder": "fp16", "decoder_model_merged": "q4"}
     processor_classes = ()  # it has Qwen3-VL's
     tokenizer_class = "Qwen3_5Tokenizer"
     tokenizer_class_wins = True
