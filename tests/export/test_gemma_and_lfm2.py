@@ -1,4 +1,4 @@
-"""What the golden replies do not show of Gemma's and LFM2's exports: other spellings, ragged rows, and float16's range."""
+"""What golden replies do not show of Gemma's and LFM2's exports: other spellings, ragged rows, float16's range."""
 
 import json
 import re
