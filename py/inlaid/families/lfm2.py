@@ -40,6 +40,7 @@ class Views(NamedTuple):
 @register
 class Lfm2VL(Family):
     model_types = ("lfm2_vl", "lfm2-vl")
+    published_dtypes = {"embed_tokens": "fp16", "vision_encoder": "fp16", "decoder_model_merged": "q4"}
     processor_classes = ("Lfm2VlProcessor",)
     tags = {"image": IMAGE}
     markers = (START, END, THUMBNAIL, *(TILE.format(*place) for place in product(range(1, 11), repeat=2)))
