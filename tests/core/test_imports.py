@@ -3,15 +3,20 @@
 import ast
 import sys
 
+import pytest
+
 from support.paths import ROOT
 
-PURE = ("core", "families", "prompt")
+# What each package may import of Inlaid's, beside itself and the errors. Nothing runs upward.
+BELOW = {"prompt": (), "core": ("prompt",), "families": ("core", "prompt")}
 
 
-def test_the_core_imports_only_the_standard_library_numpy_and_jinja2():
-    allowed = {*sys.stdlib_module_names, "numpy", "jinja2", "inlaid.errors", *(f"inlaid.{name}" for name in PURE)}
-    files = [path for name in PURE for path in (ROOT / "py/inlaid" / name).rglob("*.py")]
-    assert len(files) > 30
+@pytest.mark.parametrize("package", BELOW)
+def test_a_pure_package_imports_only_what_is_below_it_the_standard_library_numpy_and_jinja2(package):
+    ours = (f"inlaid.{name}" for name in (package, "errors", *BELOW[package]))
+    allowed = {*sys.stdlib_module_names, "numpy", "jinja2", *ours}
+    files = list((ROOT / "py/inlaid" / package).rglob("*.py"))
+    assert len(files) > 10
     for path in files:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):

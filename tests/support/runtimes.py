@@ -199,6 +199,8 @@ class RemoteReply:
 
 
 def _result(value):
+    if isinstance(value, list) and value and isinstance(value[0], dict) and "finishReason" in value[0]:
+        return list(map(RemoteReply, value))
     if isinstance(value, dict) and "finishReason" in value:
         return RemoteReply(value)
     if not (isinstance(value, dict) and "perItem" in value):
