@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PORT ?= 8080
+WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 BIN := .venv/bin
 MODEL := HuggingFaceTB/SmolVLM-256M-Instruct
 DEMO_MODEL := models/SmolVLM-256M-Instruct
@@ -8,7 +9,7 @@ DEMO_MODEL := models/SmolVLM-256M-Instruct
 export ONNXRUNTIME_NODE_INSTALL := skip
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install build site demo lint test test-slow parity bench graphs gpu-check
+.PHONY: install build site demo lint test test-python test-slow parity bench graphs gpu-check
 
 install: .venv/installed node_modules/.installed
 
@@ -61,7 +62,10 @@ lint: install
 	npx tsc
 
 test: lint site
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q $(WORKERS)
+
+test-python: .venv/installed
+	$(BIN)/pytest -q $(WORKERS) -m "not (javascript or parity or slow)"
 
 test-slow: site .cache/clients/installed
 	$(BIN)/pytest -q -m slow

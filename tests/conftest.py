@@ -15,6 +15,21 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also for the peers that tests run
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
+JAVASCRIPT_FIXTURES = {"playwright", "node", "javascript"}
+JAVASCRIPT_FOLDERS = [ROOT / "tests" / name for name in ("demo", "js", "package")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        given = getattr(item, "callspec", None) and item.callspec.params.values()
+        if (
+            JAVASCRIPT_FIXTURES & set(item.fixturenames)
+            or any(isinstance(value, str) and value in ("node", "chromium") for value in given or ())
+            or any(map(item.path.is_relative_to, JAVASCRIPT_FOLDERS))
+        ):
+            item.add_marker("javascript")
+
 
 @pytest.fixture(scope="session")
 def playwright():

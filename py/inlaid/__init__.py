@@ -7,12 +7,29 @@ from inlaid.errors import InlaidError, InputError
 
 if TYPE_CHECKING:
     from inlaid.core.outputs.inputs import Inputs
-    from inlaid.core.reply.results import Reply
+    from inlaid.core.reply.logprobs import Logprob
+    from inlaid.core.reply.results import Reply, TokenEvent
     from inlaid.native.api import Encoder, Model, Processor, Stream
 
-__all__ = ["Encoder", "InlaidError", "InputError", "Inputs", "Model", "Processor", "Reply", "Stream"]
+__all__ = [
+    "Encoder",
+    "InlaidError",
+    "InputError",
+    "Inputs",
+    "Logprob",
+    "Model",
+    "Processor",
+    "Reply",
+    "Stream",
+    "TokenEvent",
+]
 
-_HOMES = {"Inputs": "core.outputs.inputs", "Reply": "core.reply.completion"}
+_HOMES = {
+    "Inputs": "core.outputs.inputs",
+    "Logprob": "core.reply.logprobs",
+    "Reply": "core.reply.results",
+    "TokenEvent": "core.reply.results",
+}
 
 
 def __getattr__(name: str) -> Any:

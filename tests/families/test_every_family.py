@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from inlaid import InlaidError, InputError, Processor
+from inlaid.core.progress import Progress
+from inlaid.native.sync import run_sync
 from support.conversations import assert_matches, assert_same, image, noise, parts_of, user
 from support.families import STAND_INS, SUBJECTS, build, read
 from support.family_references import expected
@@ -154,17 +156,15 @@ def test_a_budget_is_kept_or_refused(name, subject, processor, random):
 
     def cost(**options):
         """Counted in the ids, except where the model widens one id into all of a picture's features."""
-        inputs = processor(messages, **subject.options, **options)
         if subject.family != "llava-original":
-            return features(inputs)[0]
-        return None if "anyres" in name else 4
+            return features(processor(messages, **subject.options, **options))[0]
+        _, (prompt,) = run_sync(processor._core.prepare([messages], subject.options | options, Progress()))
+        return prompt.items[0].plan.tokens
 
     with pytest.raises(InputError) as caught:
         processor(messages, max_image_tokens=0)
     assert caught.value.code == "invalid_option"
-    if (full := cost()) is None:
-        return
-    costs = {}
+    full, costs = cost(), {}
     for budget in range(1, full + 2):
         try:
             costs[budget] = cost(max_image_tokens=budget)
@@ -176,7 +176,7 @@ def test_a_budget_is_kept_or_refused(name, subject, processor, random):
     assert list(costs.values()) == sorted(costs.values())
     assert costs[full] == full
     has_choice = subject.family in ("llava-next", "kimi", "qwen", "idefics3", "smolvlm", "lfm2", "gemma4")
-    assert (len(set(costs.values())) > 1) == (has_choice or name == "gemma3-crops")
+    assert (len(set(costs.values())) > 1) == (has_choice or name in ("gemma3-crops", "llava-original-anyres"))
 
 
 @stand_ins

@@ -104,6 +104,13 @@ def test_greedy_tokens_are_those_of_wasm_from_fresh_longer_and_trimmed_caches(mo
     assert 0 == cached[0] < cached[2] < cached[1]
 
 
+def test_a_batch_gives_the_tokens_of_wasm(models):
+    chats = [[{"role": "user", "content": "Tell me" + " more" * 9 * n}] for n in range(3)]
+    ours, theirs = (model.batch(chats, max_new_tokens=6) for model in models)
+    assert [reply.token_ids for reply in ours] == [reply.token_ids for reply in theirs]
+    assert models[0].device_notes == []
+
+
 def test_only_logits_leave_the_gpu(gpu, models, tiny_folder):
     vocabulary = json.loads((tiny_folder / "config.json").read_text())["text_config"]["vocab_size"]
     before = buffers(gpu)["read"]

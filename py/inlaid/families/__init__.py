@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, units
 from inlaid.core.family.family import DrawingRecipe, EncoderRun, Family, Filter
+from inlaid.core.family.markup import CallSyntax, Notation, Reasoning
 from inlaid.core.family.plan import Media, Picture, Plan, Sheet
 from inlaid.core.folder import Folder
 from inlaid.core.host.tokenizers import Tiktoken
@@ -13,6 +14,7 @@ from inlaid.errors import InputError
 
 __all__ = [
     "Batch",
+    "CallSyntax",
     "Count",
     "DrawingRecipe",
     "EncoderRun",
@@ -21,6 +23,7 @@ __all__ = [
     "Folder",
     "InputError",
     "Media",
+    "Notation",
     "Output",
     "Picture",
     "Pixels",
@@ -28,6 +31,7 @@ __all__ = [
     "Plan",
     "Positive",
     "Present",
+    "Reasoning",
     "Sheet",
     "Side",
     "Tiktoken",

@@ -86,7 +86,8 @@ class PrefixCache:
         if not self._keeps_latest and size > self.capacity:
             return
         for key, old in self.cache.values():
-            if history.shared_with(old.history) == len(old.history.ids):
+            # An exchange can be found only by its own text, so a longer one does not stand in for it.
+            if history.shared_with(old.history) == len(old.history.ids) and old.exchange == prefix.exchange:
                 self.cache.discard(key)
         self.cache.capacity = max(self.capacity, size + OVERHEAD) if self._keeps_latest else self.capacity
         key = object()
