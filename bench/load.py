@@ -128,8 +128,8 @@ class Run:
             ("not_an_image", json.dumps({"messages": ask(picture(data_url(b"text")))})),
             ("incomplete_file", json.dumps({"messages": ask(picture(data_url(whole[:5000]))), **OPTIONS})),
             ("source_refused", json.dumps({"messages": ask(picture(str(PHOTOS / "coffee.png")))})),
-            ("uuid_miss", json.dumps({"messages": ask({"type": "image", "uuid": "a"})})),
-            ("unsupported_option", json.dumps(good | {"n": 2})),
+            ("uuid_miss", json.dumps({"messages": ask({"type": "image", "uuid": "a"}), "cache_salt": "a"})),
+            ("invalid_option", json.dumps(good | {"stop": [""]})),
         ]
         for count in self.rounds(number):
             code, body = bad[count % len(bad)]
