@@ -57,6 +57,8 @@ class Request(Settings):
     max_length: Count | None = None
     add_special_tokens: bool = True
     padding_side: Literal["left", "right"] | None = None
+    padding: bool | Literal["longest", "max_length"] = True
+    pad_to_multiple_of: Count = 1
     pixels: bool = True
     trusted: bool = True
     allowed_hosts: Sequence[str] = ()
@@ -81,3 +83,9 @@ class Chat(Settings):
     images: Any = None
     chat_template: str = "default"
     chat_template_kwargs: Mapping[str, Any] = {}
+    labels: bool = False
+    return_assistant_tokens_mask: bool = False
+
+    @property
+    def finds_replies(self) -> bool:
+        return self.labels or self.return_assistant_tokens_mask

@@ -15,6 +15,7 @@ from inlaid.core.options import Limits, Loading
 from inlaid.core.outputs import collate
 from inlaid.core.outputs.collate import Prepared
 from inlaid.core.outputs.inputs import Inputs
+from inlaid.core.outputs.labels import training_tensors
 from inlaid.core.pixels.pipeline import PixelPipeline
 from inlaid.core.progress import Progress
 from inlaid.core.request.call import Call
@@ -145,7 +146,7 @@ class Processor:
             (await self._lay_out(call, text, items, progress))._replace(dropped=gone)
             for text, items, gone in zip(texts, planned, dropped, strict=True)
         ]
-        prompts = await self._answered(call, prompts)
+        prompts = await self._answered(call, prompts, [chat.reply_apart() for chat in chats])
         if not counting:
             for prompt in prompts:
                 self.check_length(call, prompt)
@@ -170,9 +171,9 @@ class Processor:
         with progress.stage("tensors"):
             side = self.folder.tokenizer.get("padding_side", call.family.usual_padding)
             left = (call.request.padding_side or call.family.padding or side) == "left"
-            batch = collate.pad(prompts, self.tokenizer.pad_id, left)
+            batch = collate.pad(prompts, self.tokenizer.pad_id, left, collate.padded_length(call.request, prompts))
             outputs = {"input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
-            described = {**outputs, **call.family.tensors(batch)}
+            described = {**outputs, **call.family.tensors(batch), **training_tensors(call.chat, batch, prompts)}
         if call.request.pixels:
             inputs.tensors = await collate.make_tensors(described, items, self.pixels, parts, progress)
         else:
@@ -248,22 +249,37 @@ class Processor:
             prompt = chat.prompt(messages)
             await self._check_overflow(call, prompt, limit)
             chat.check_coverage(messages)
-        return prompt
+            return chat.with_replies(prompt, messages, self._end_tokens()) if call.chat.finds_replies else prompt
 
     async def _lay_out(self, call: Call, prompt: Prompt, items: list[Item], progress: Progress) -> Prepared:
         with progress.stage("layout"):
             plans = [(item.source.modality, item.plan) for item in items]
             return Prepared(prompt, await self._layout(call).row(prompt, plans, call.request.add_special_tokens), items)
 
-    async def _answered(self, call: Call, prompts: list[Prepared]) -> list[Prepared]:
-        if (answers := call.family.answers(len(prompts))) is None:
-            return prompts
-        self.limits.check("prompt_characters", size := sum(map(len, answers)), f"the answers have {size:,} characters")
-        layout = self._layout(call)
-        return [
-            prepared._replace(row=await layout.answered(prepared.row, answer, trusted=not prepared.prompt.chat))
-            for prepared, answer in zip(prompts, answers, strict=True)
-        ]
+    def _end_tokens(self) -> list[int]:
+        stated = self.family.read_generation(self.folder).get("eos_token_id")
+        ends = [*(stated if isinstance(stated, list) else [stated]), self.tokenizer.named_id("eos_token")]
+        return [token for token in ends if token is not None]
+
+    async def _answered(
+        self, call: Call, prompts: list[Prepared], replies: Sequence[Prompt | None] = ()
+    ) -> list[Prepared]:
+        """The prompts with the replies that come apart from them: from the messages, or from the family's options."""
+        answers: Sequence[str | Prompt | None] = replies
+        if (given := call.family.answers(len(prompts))) is not None:
+            if any(replies):
+                raise InputError("invalid_option", "a reply to train on is given both as a message and as an option")
+            answers = [text if own.prompt.chat else Prompt(text) for text, own in zip(given, prompts, strict=True)]
+        size = sum(len(answer.content if isinstance(answer, Prompt) else answer or "") for answer in answers)
+        self.limits.check("prompt_characters", size, f"the answers have {size:,} characters")
+        layout, tokenizer = self._layout(call), self.tokenizer
+        for number, (prepared, answer) in enumerate(zip(prompts, answers, strict=False)):
+            if isinstance(answer, Prompt) and call.family.decoder_prompt(prepared.prompt.content) is not None:
+                target = [*tokenizer.prefix, *await layout.plain(answer), *tokenizer.suffix]
+                prompts[number] = prepared._replace(target=target)
+            elif answer is not None:
+                prompts[number] = prepared._replace(row=await layout.answered(prepared.row, answer))
+        return prompts
 
     async def _truncate(
         self, call: Call, chats: Sequence[Conversation], room: int, hashing: bool, progress: Progress

@@ -9,10 +9,14 @@ from inlaid.core.family.markup import CallSyntax, Notation, Reasoning
 from inlaid.core.family.plan import Media, Picture, Plan, Sheet
 from inlaid.core.folder import Folder
 from inlaid.core.host.tokenizers import Tiktoken
+from inlaid.core.host.values import Array
+from inlaid.core.outputs.labels import IGNORED
 from inlaid.core.validation import Count, Positive, Side, Whole
 from inlaid.errors import InputError
 
 __all__ = [
+    "IGNORED",
+    "Array",
     "Batch",
     "CallSyntax",
     "Count",

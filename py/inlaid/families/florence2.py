@@ -62,6 +62,7 @@ class Florence2(Resized):
     )
     published = {**Resized.published, "encoder_model": "text_encoder"}
     frame = ("<s>", "</s>")
+    reply_apart = True
     template = one_message("it takes one user message")
 
     image_seq_length: Side = 577

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from inlaid.core.host.values import Array
-from inlaid.families import Batch, Folder, InputError, Media, Output, Plan, Side, register
+from inlaid.families import IGNORED, Batch, Folder, InputError, Media, Output, Plan, Side, register
 from inlaid.families.steps import Resized, one_message, positions_from_one, stacked
 from inlaid.prompt import PromptIndex, PromptIndexTargets
 
 IMAGE, BOS = "<image>", "<bos>"
-IGNORED = -100
 
 
 @register
@@ -22,6 +21,7 @@ class PaliGemma(Resized):
     markers = (BOS,)
     words = (*(f"<loc{n:04d}>" for n in range(1024)), *(f"<seg{n:03d}>" for n in range(128)))
     frame = ("", "")
+    reply_apart = True
     template = one_message("it takes one user message, and a reply to train on as the option suffix", IMAGE)
     usual_padding = "left"
     per_call = ("suffix",)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from PIL import Image
 
@@ -25,6 +25,7 @@ from inlaid.errors import InlaidError, InputError
 from inlaid.native.checkpoints import runnable
 from inlaid.native.loading import address, load
 from inlaid.native.sync import run_sync
+from inlaid.native.training import Collator, to_torch
 
 Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _T = TypeVar("_T")
@@ -36,6 +37,12 @@ def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[s
     if not (on_progress is None or callable(on_progress)) or not (cancel is None or hasattr(cancel, "is_set")):
         raise InputError("invalid_option", "on_progress must be a function, and cancel a threading.Event")
     return run_sync(method(*arguments, options, Progress(on_progress, cancel.is_set if cancel else None)))
+
+
+def _tensors(method: Callable[..., Awaitable[Inputs]], *arguments: Any, options: dict[str, Any]) -> Inputs:
+    kind = conform(options.pop("return_tensors", None), Literal["np", "pt"] | None, "return_tensors")
+    inputs = _call(method, *arguments, options=options)
+    return to_torch(inputs) if kind == "pt" else inputs
 
 
 class Processor:
@@ -78,11 +85,15 @@ class Processor:
 
     def __call__(self, messages: Messages, **options: Any) -> Inputs:
         """The tensors for one conversation, with the generation prompt added."""
-        return _call(self._core.process, messages, options=options)
+        return _tensors(self._core.process, messages, options=options)
 
     def batch(self, conversations: Sequence[Messages], **options: Any) -> Inputs:
         """The tensors for several conversations, padded."""
-        return _call(self._core.batch, conversations, options=options)
+        return _tensors(self._core.batch, conversations, options=options)
+
+    def collator(self, **options: Any) -> Collator:
+        """A data loader's `collate_fn`. It takes `batch`'s options, and by default gives torch tensors with labels."""
+        return Collator(self.batch, options)
 
     def count(self, messages: Messages, **options: Any) -> int:
         """The prompt's length in tokens. No pixel is decoded."""
@@ -90,18 +101,18 @@ class Processor:
 
     def apply(self, prompt: Any, items: Mapping[str, Any] | None = None, **options: Any) -> Inputs:
         """The tensors for a raw prompt (text, ids, a list of either, or None) and its items by modality."""
-        return _call(self._core.apply, prompt, items, options=options)
+        return _tensors(self._core.apply, prompt, items, options=options)
 
     def dummy_inputs(self, counts: Mapping[str, int] | None = None, **options: Any) -> Inputs:
         """The tensors for the largest request with this many items of each modality."""
-        return _call(dummy_inputs, self._core, counts, options=options)
+        return _tensors(dummy_inputs, self._core, counts, options=options)
 
     def inspect(self, messages: Messages, **options: Any) -> dict[str, Any]:
         """What the model sees: tiles, resized pixels, tokens, timings and cache hits."""
         return _call(inspect, self._core, messages, options=options)
 
     def decode(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
-        return run_sync(self._core.decode(ids, skip_special_tokens))
+        return run_sync(self._core.decode(ids.tolist() if hasattr(ids, "tolist") else ids, skip_special_tokens))
 
     def parse(self, text: str, *, task: str, size: tuple[int, int] | None = None) -> Mapping[str, Any]:
         """A reply to a task as boxes, polygons and labels, in the pixels of a picture of this width and height."""

@@ -61,7 +61,7 @@ class Batch(NamedTuple):
     attention_mask: Array
     items: Sequence[Placed]  # row by row, and within a modality in the caller's order
     pad_id: int
-    answer_mask: Array  # true on the family's `answers`
+    answer_mask: Array  # true on the replies that training should teach
 
     def of(self, *modalities: str) -> list[Placed]:
         return [item for item in self.items if item.modality in modalities]

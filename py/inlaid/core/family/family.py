@@ -56,6 +56,7 @@ class Family(Settings):
     most: ClassVar[Mapping[str, int]] = {}  # items that the model takes in one prompt, where it has a limit
     template: ClassVar[str | None] = None  # the chat template for folders without one; it sees `settings`
     roles: ClassVar[Mapping[str, str]] = {}  # the family's own role names, and the usual role that each stands for
+    reply_apart: ClassVar[bool] = False  # whether a reply to train on is tokenized by itself, and not by the template
     after_tag: ClassVar[str] = ""  # follows each tag for a template that takes strings in place of parts
     padding: ClassVar[str | None] = None  # the side that batches are padded on, if not the tokenizer's
     reasoning: ClassVar[Reasoning | None] = None  # how a reply marks its reasoning

@@ -11,9 +11,11 @@ from inlaid.core.family.batch import Batch, Output, Pixels, Placed, Present, uni
 from inlaid.core.family.plan import Plan
 from inlaid.core.host.values import Part, Tensor
 from inlaid.core.media.items import Item
+from inlaid.core.options import Request
 from inlaid.core.pixels.pipeline import PixelPipeline
 from inlaid.core.progress import Progress
 from inlaid.core.text.layout import Prompt, Row
+from inlaid.errors import InputError
 from inlaid.prompt import PlaceholderRange
 
 
@@ -24,20 +26,33 @@ class Prepared(NamedTuple):
     row: Row
     items: list[Item]
     dropped: Sequence[int] = ()
+    target: Sequence[int] = ()  # what an encoder-decoder model in training should write
 
 
-def pad(prompts: Sequence[Prepared], pad_id: int, left: bool) -> Batch:
-    length = max(len(prompt.row.ids) for prompt in prompts)
+def padded_length(request: Request, prompts: Sequence[Prepared]) -> int:
+    lengths = {len(prompt.row.ids) for prompt in prompts}
+    if request.padding is False and len(lengths) > 1:
+        raise InputError("invalid_option", "the prompts have different lengths, so they need `padding`")
+    if request.padding == "max_length" and not request.max_length:
+        raise InputError("invalid_option", 'padding="max_length" needs `max_length`')
+    length = request.max_length if request.padding == "max_length" and request.max_length else max(lengths)
+    return length + -length % request.pad_to_multiple_of if request.padding else length
+
+
+def pad(prompts: Sequence[Prepared], pad_id: int, left: bool, least: int = 0) -> Batch:
+    length = max(least, *(len(prompt.row.ids) for prompt in prompts))
     ids = np.full((len(prompts), length), pad_id, np.int64)
     mask, answers = np.zeros_like(ids), np.zeros(ids.shape, np.bool_)
     placed: list[Placed] = []
-    for number, (_, row, items, _) in enumerate(prompts):
+    for number, (_, row, items, *_) in enumerate(prompts):
         shift = length - len(row.ids) if left else 0
         ids[number, shift : shift + len(row.ids)] = row.ids
         mask[number, shift : shift + len(row.ids)] = 1
-        answers[number, shift + len(row.ids) - row.answer : shift + len(row.ids)] = True
+        for reply in row.replies:
+            answers[number, shift + reply.start : shift + reply.stop] = True
         for item, span in zip(items, row.spans, strict=True):
             moved = PlaceholderRange(span.offset + shift, span.length, span.is_embed)
+            answers[number, moved.offset : moved.offset + moved.length] = False
             plan = item.plan if item.embeds is None else item.plan._replace(sheets=(), sequences=())
             placed.append(Placed(len(placed), item.source.modality, item.media, plan, number, moved))
     return Batch(ids, mask, placed, pad_id, answers)

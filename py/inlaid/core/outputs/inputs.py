@@ -1,7 +1,7 @@
 """What a processor returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,10 +50,28 @@ class Inputs(Mapping[str, Any]):
             for modality, items in self.parts.items()
         }
 
+    def to(self, *target: Any, **options: Any) -> Self:
+        """Move torch tensors to a device. A dtype changes only those of floats, so ids stay whole numbers."""
+        self.tensors = moved(self.tensors, *target, **options)
+        return self
+
     def merge(self, token_embeddings: Array, features: Sequence[Array], modality: str = "image") -> Array:
         """A copy of (rows, tokens, hidden) embeddings, with each item's features written at its placeholder."""
         spans, rows = self.placeholders.get(modality, []), self.rows.get(modality, [])
         return merge(self["input_ids"].shape, spans, rows, token_embeddings, features)
+
+
+def moved(tensors: Mapping[str, Any], *target: Any, **options: Any) -> dict[str, Any]:
+    if not all(hasattr(tensor, "is_floating_point") for tensor in tensors.values()):
+        raise InputError("invalid_option", '`to` moves torch tensors: ask for them with return_tensors="pt"')
+    placed = {}
+    for name, tensor in tensors.items():
+        if tensor.is_floating_point():
+            placed[name] = tensor.to(*target, **options)
+        else:
+            device = tensor.new_empty(0).to(*target, **options).device
+            placed[name] = tensor.to(device, non_blocking=options.get("non_blocking", False))
+    return placed
 
 
 def _view(value: Any) -> Any:

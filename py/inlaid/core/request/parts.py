@@ -56,7 +56,7 @@ def source_forms(name: str) -> dict[str, str]:
 
 
 def is_embedding(value: Any) -> bool:
-    return str(getattr(value, "dtype", "")).startswith("float")
+    return str(getattr(value, "dtype", "")).removeprefix("torch.").startswith(("float", "bfloat"))
 
 
 def has_pixels(source: Source, family: Family) -> bool:
@@ -74,8 +74,9 @@ def _read_item(modality: str, item: Any, where: str, family: Family) -> Source:
     if isinstance(item, Mapping) and (kinds[0] in _EXTRAS or modality in family.mixed or "type" in item):
         kind = next((kind for kind in kinds if kind in item), kinds[0])
         return _read({"type": kind, **item}, where, family, dict.fromkeys(kinds, modality))
-    embeds = modality == "image" and is_embedding(item) and len(item.shape) == 2
-    return Source(modality, "image_embeds" if embeds else kinds[0], where, item)
+    value = _array(item)
+    embeds = modality == "image" and is_embedding(value) and len(value.shape) == 2
+    return Source(modality, "image_embeds" if embeds else kinds[0], where, value, extras=_torch_layout(item))
 
 
 def _read(part: Mapping[str, Any], where: str, family: Family, modalities: Mapping[str, str]) -> Source:
@@ -110,7 +111,23 @@ def _read(part: Mapping[str, Any], where: str, family: Family, modalities: Mappi
         conform(value, str, f"{where}.{keys[0]}")
     extras = {key: conform(given[key], hint, f"{where}.{key}") for key, hint in hints.items() if key in given}
     uuid = conform(given.get("uuid"), str | None, f"{where}.uuid")
-    return Source(modalities[kind], kind, where, value, form, uuid, extras)
+    return Source(modalities[kind], kind, where, _array(value), form, uuid, _torch_layout(value) | extras)
+
+
+def _array(value: Any) -> Any:
+    """A torch tensor, or each of a list of them, as a numpy array. Anything else stays as it is."""
+    if isinstance(value, list | tuple):
+        return list(map(_array, value)) if any(hasattr(member, "detach") for member in value) else value
+    if not hasattr(value, "detach"):
+        return value
+    return (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
+
+
+def _torch_layout(value: Any) -> dict[str, Any]:
+    """torchvision puts channels first, so a tensor whose shape allows nothing else is read that way."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    planes = hasattr(first, "detach") and first.ndim > 2 and first.shape[-3] in (1, 3) and first.shape[-1] > 4
+    return {"layout": "CHW"} if planes else {}
 
 
 def _respelled(key: Any, known: Mapping[str, Any]) -> Any:

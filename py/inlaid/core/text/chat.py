@@ -1,7 +1,7 @@
 """From a caller's messages to a prompt, in which only the template and the family have written control tokens."""
 
 from collections.abc import Collection, Sequence
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 from inlaid.core.request.call import Call
@@ -11,7 +11,8 @@ from inlaid.core.text import tools
 from inlaid.core.text.coverage import check_coverage
 from inlaid.core.text.escaping import Escaper, key_characters, strings
 from inlaid.core.text.layout import Prompt
-from inlaid.core.text.template import Template
+from inlaid.core.text.reply_spans import ReplyFinder, without
+from inlaid.core.text.template import GENERATION_MARK, Template
 from inlaid.core.text.tokenizer import Tokenizer
 from inlaid.errors import InputError
 
@@ -26,7 +27,10 @@ class Conversation:
         given, self.family = call.family.conversation(given)
         self.messages = read_conversation(given, chat.images, self.family, template)
         self.template, self.continues = template, chat.continue_final_message
-        self._models_own = tokenizer.models_own
+        self._models_own, self._tokenizer = tokenizer.models_own, tokenizer
+        is_answered = chat.finds_replies and self._role(self.messages[-1]) == "assistant"
+        # For a model that takes no history, the reply to train on does not go through the template.
+        self._reply = self.messages.pop() if is_answered and self.family.reply_apart else None
         self._given = {**tokenizer.named, "settings": self.family.values()}
 
         calls = next((message for message in self.messages if "tool_calls" in message.extras), None)
@@ -36,12 +40,18 @@ class Conversation:
 
         arguments = self.family.template_arguments(call.arguments)
         self._argument_texts = list(strings(arguments))
-        texts = [*self._texts(()), template.source, *tokenizer.control]
+        texts = [
+            *self._texts(()),
+            *(strings(self._reply.content) if self._reply else ()),
+            template.source,
+            *tokenizer.control,
+        ]
         self.escaper = Escaper(key_characters(tokenizer.control), texts)
         self._arguments = {
             **self._given,
             **{name: self.escaper.escape(value) for name, value in arguments.items()},
-            "add_generation_prompt": chat.add_generation_prompt is not False and not self.continues,
+            "add_generation_prompt": bool(chat.add_generation_prompt)
+            or (chat.add_generation_prompt is None and not self.continues and not is_answered),
         }
 
     def kept(self, dropped: Collection[int]) -> list[Message]:
@@ -63,9 +73,35 @@ class Conversation:
         return [n for n, message in enumerate(self.messages[:start]) if self._role(message) != "system"]
 
     def prompt(self, messages: Sequence[Message]) -> Prompt:
-        text = self._continued(self._for_template(messages)) if self.continues else self._render(messages)
         restore = self.escaper.restore_escaped if "ensure_ascii" in self.template.source else self.escaper.restore
-        return Prompt(self.family.wrap(text, chat=True), chat=True, restore=restore)
+        return Prompt(self.family.wrap(self._text(messages), chat=True), chat=True, restore=restore)
+
+    def with_replies(self, prompt: Prompt, messages: Sequence[Message], ends: Collection[int]) -> Prompt:
+        """`prompt`, which is that of `messages`, with the place of each of the assistant's replies."""
+        numbers = [n for n, message in enumerate(messages) if self._role(message) == "assistant"]
+        if not numbers:
+            return prompt
+        mark, text = self.escaper.mark, self._text(messages)
+        finder = ReplyFinder(
+            lambda some, opens: self._render(some, add_generation_prompt=opens), self._tokenizer, ends, mark
+        )
+        question = next((message for message in messages if self._role(message) == "user"), messages[0])
+        is_closed = finder.learn_end(question, messages[numbers[0]])
+        marked = None if self.continues else finder.marked(text, self._render(messages, **{GENERATION_MARK: mark}))
+        spans = marked or [finder.span(text, messages, n, is_closed) for n in numbers]
+        # The family may yet rewrite the prompt, so the edges go through that as marks.
+        edges = [0, *(min(edge, len(text)) for span in spans for edge in (span.start, span.stop)), len(text)]
+        text = mark.join(text[start:stop] for start, stop in pairwise(accumulate(edges, max)))
+        return prompt._replace(edges=without(self.family.wrap(text, chat=True), mark)[1])
+
+    def reply_apart(self) -> Prompt | None:
+        """The last reply, where the family takes it apart from the prompt."""
+        if self._reply is None:
+            return None
+        if self._reply.extras or not all(isinstance(part, str) for part in self._reply.content):
+            raise InputError("invalid_message", f"{self._reply.where} can hold only text for this model")
+        text = self.escaper.escape("".join(map(str, self._reply.content)), self._models_own)
+        return Prompt(text, restore=self.escaper.restore)
 
     def check_coverage(self, messages: Sequence[Message]) -> None:
         check_coverage(messages, self._render, lambda text: any(token in text for token in self._models_own))
@@ -79,8 +115,11 @@ class Conversation:
     def _role(self, message: Message) -> str:
         return self.family.roles.get(message.role, message.role)
 
-    def _render(self, messages: Sequence[Message]) -> str:
-        return self.template.render(self._for_template(messages), self._arguments)
+    def _text(self, messages: Sequence[Message]) -> str:
+        return self._continued(self._for_template(messages)) if self.continues else self._render(messages)
+
+    def _render(self, messages: Sequence[Message], **arguments: Any) -> str:
+        return self.template.render(self._for_template(messages), self._arguments | arguments)
 
     def _continued(self, messages: list[dict[str, Any]]) -> str:
         """The prompt up to the end of the last message's text, less any space that the template trims from it."""

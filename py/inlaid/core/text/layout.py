@@ -6,7 +6,7 @@ of plain text, or a run of one token, is a single number that stands for it. Tex
 """
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from inlaid.core.cache import ScopedCache
 from inlaid.core.family.family import Family
 from inlaid.core.family.plan import Plan
 from inlaid.core.host.values import Array
+from inlaid.core.text.reply_spans import common_length
 from inlaid.core.text.tokenizer import UNLISTED, Tokenizer
 from inlaid.errors import InlaidError, InputError
 from inlaid.prompt import (
@@ -38,12 +39,13 @@ class Prompt(NamedTuple):
     content: str | Sequence[int]
     chat: bool = False
     restore: Callable[[str], str] = str  # gives plain text back the characters that were hidden from `split`
+    edges: Sequence[int] = ()  # the offsets in its text at which each reply starts and stops
 
 
 class Row(NamedTuple):
     ids: Array
     spans: list[PlaceholderRange]  # in the order of the plans
-    answer: int = 0  # how many of the last ids are the expected reply
+    replies: Sequence[range] = ()  # the tokens that a model in training should write
 
 
 class Layout:
@@ -52,12 +54,13 @@ class Layout:
     def __init__(self, tokenizer: Tokenizer, family: Family, cache: ScopedCache) -> None:
         self.tokenizer, self.family, self.cache = tokenizer, family, cache
         self.stand_ins: list[str | Array] = []
+        self._edges: set[int] = set()  # the empty stand-ins that mark where a reply starts or stops
 
     async def row(self, prompt: Prompt, plans: Sequence[tuple[str, Plan]], add_special_tokens: bool) -> Row:
         """`plans` has each item's modality and plan."""
         contents = [self._content(plan) for _, plan in plans]
         if isinstance(prompt.content, str):
-            symbols = self._symbols(prompt.content, prompt.restore)
+            symbols = self._symbols(prompt.content, prompt.restore, prompt.edges)
             if add_special_tokens:
                 prefix = self.tokenizer.prefix
                 symbols = ([] if symbols[: len(prefix)] == prefix else prefix) + symbols + self.tokenizer.suffix
@@ -88,7 +91,9 @@ class Layout:
             offset, end = int(starts[first]), int(starts[stop])
             mask = ids[offset:end] == self.tokenizer.control[plan.embed]
             spans.append(PlaceholderRange(offset, end - offset, None if mask.all() else mask))
-        return Row(ids, spans)
+        edges = [at for at, symbol in enumerate(symbols) if symbol in self._edges] if self._edges else []
+        places = [await self._edge(symbols, at, ids, starts, closing=n % 2 == 1) for n, at in enumerate(edges)]
+        return Row(ids, spans, list(map(range, places[::2], places[1::2])))
 
     async def overflow(self, prompt: Prompt, limit: int) -> int:
         """A number above `limit` that a far too long prompt's tokens are sure to reach, and 0 for any other prompt.
@@ -110,14 +115,19 @@ class Layout:
             return list(prompt.content)
         return list((await self._tokenize(self._symbols(prompt.content, prompt.restore)))[0].tolist())
 
-    async def answered(self, row: Row, answer: str, trusted: bool) -> Row:
-        if trusted:
-            ids = await self.plain(Prompt(answer))
+    async def answered(self, row: Row, answer: str | Prompt) -> Row:
+        """A row with a reply and the end token after it. A bare string stays plain text."""
+        if isinstance(answer, Prompt):
+            ids = await self.plain(answer)
         else:
             ids = (await self.tokenizer.encode([answer], True, self.cache))[answer].tolist()
         if (end := self.tokenizer.named_id("eos_token")) is not None:
             ids.append(end)
-        return Row(np.concatenate([row.ids, np.array(ids, np.int64)]), row.spans, len(ids))
+        return Row(
+            np.concatenate([row.ids, np.array(ids, np.int64)]),
+            row.spans,
+            [range(len(row.ids), len(row.ids) + len(ids))],
+        )
 
     def _one_target(self, symbols: list[int], modality: str) -> tuple[list[int], list[int] | PromptIndex]:
         """Respell a modality's texts as its last one, so that items keep their order where a prompt mixes them."""
@@ -136,10 +146,48 @@ class Layout:
     def _is_text(self, symbol: int) -> bool:
         return symbol >= STAND_IN and isinstance(self.stand_ins[symbol - STAND_IN], str)
 
-    def _symbols(self, text: str, restore: Callable[[str], str] = str) -> list[int]:
-        control = self.tokenizer.control
-        pieces = enumerate(self.tokenizer.split(text))
-        return [control[piece] if at % 2 else self._stand_in(restore(piece)) for at, piece in pieces if piece]
+    def _symbols(self, text: str, restore: Callable[[str], str] = str, edges: Sequence[int] = ()) -> list[int]:
+        """An edge inside a control token moves to that token's start."""
+        symbols, left, start = [], deque(edges), 0
+        for at, piece in enumerate(self.tokenizer.split(text)):
+            stop = start + len(piece)
+            while left and left[0] < stop + (not at % 2):
+                if (edge := left.popleft()) > start and not at % 2:
+                    symbols.append(self._stand_in(restore(text[start:edge])))
+                    start = edge
+                symbols.append(self._stand_in(""))
+                self._edges.add(symbols[-1])
+            if start < stop:
+                symbols.append(self.tokenizer.control[piece] if at % 2 else self._stand_in(restore(text[start:stop])))
+            start = stop
+        return symbols
+
+    async def _edge(self, symbols: list[int], at: int, ids: Array, starts: Array, closing: bool) -> int:
+        """The token at which an edge falls. One that it cuts through is the reply's, unless only its space is."""
+        first = at
+        while first and self._is_text(symbols[first - 1]):
+            first -= 1
+        start = int(starts[first])
+        before = "".join(str(self.stand_ins[symbol - STAND_IN]) for symbol in symbols[first:at])
+
+        async def shared(text: str) -> tuple[int, bool]:
+            """How many tokens the text has in common with the row, and whether those are all of its own."""
+            text = text.lstrip() if first and self.tokenizer.strips(symbols[first - 1], "rstrip") else text
+            own = (await self.tokenizer.encode([text], self._opens(symbols, first), self.cache))[text].tolist()
+            common = common_length(own, ids[start : start + len(own)].tolist())
+            return common, common == len(own)
+
+        common, _ = await shared(before)
+        if not closing:
+            return start + common
+        solid, is_whole = await shared(before.rstrip())
+        return start + max(common, solid + (not is_whole))
+
+    def _opens(self, symbols: list[int], at: int) -> bool:
+        """Whether a text here is tokenized as a prompt's start."""
+        prefix = self.tokenizer.prefix
+        opening = len(prefix) if symbols[: len(prefix)] == prefix else 0
+        return at == opening or (at > 0 and symbols[at - 1] in self.family.sentinels.values())
 
     def _content(self, plan: Plan) -> list[int]:
         embed = self.tokenizer.control.get(plan.embed, UNLISTED)
@@ -203,9 +251,7 @@ class Layout:
                 text_at = at
 
         texts = {at: self._stripped(value, symbols, at) for at, value in values.items() if isinstance(value, str)}
-        opens = len(self.tokenizer.prefix) if symbols[: len(self.tokenizer.prefix)] == self.tokenizer.prefix else 0
-        sentinels = self.family.sentinels.values()
-        fresh = {at for at in texts if at == opens or (at and symbols[at - 1] in sentinels)}
+        fresh = {at for at in texts if self._opens(symbols, at)}
         for opening in (True, False):
             chosen = {at: text for at, text in texts.items() if (at in fresh) == opening}
             encoded = await self.tokenizer.encode(chosen.values(), opening, self.cache)

@@ -14,6 +14,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from inlaid.errors import InlaidError, InputError
 
+GENERATION_MARK = "_generation_mark"  # Where it is not given, it is written as nothing.
+
 _PROBE = "probe0text"
 # For each place that a message can have, the roles of the shortest conversation with one there.
 _SHORTEST = {
@@ -26,13 +28,15 @@ _SHORTEST = {
 
 
 class _Generation(Extension):
-    """`{% generation %}` marks a reply for training. Its body is rendered as if the tag were not there."""
+    """`{% generation %}` marks a reply for training. Its body stands between two of the argument `GENERATION_MARK`."""
 
     tags = {"generation"}
 
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        mark = [nodes.Output([nodes.Name(GENERATION_MARK, "load")]) for _ in range(2)]
+        return nodes.Scope([mark[0], *body, mark[1]], lineno=line)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -73,7 +77,7 @@ class Template:
     @cached_property
     def variables(self) -> set[str]:
         """The arguments that the template reads."""
-        return meta.find_undeclared_variables(_environment.parse(self.source))
+        return meta.find_undeclared_variables(_environment.parse(self.source)) - {GENERATION_MARK}
 
     @cached_property
     def _keys(self) -> set[str]:
