@@ -1,6 +1,16 @@
 import { Remote } from "./remote";
 import type { Tensor } from "./tensor";
-import type { ApplyOptions, ChatOptions, Conversation, Inputs, Inspection, LoadOptions, MediaOptions } from "./types";
+import type {
+  ApplyOptions,
+  ChatOptions,
+  Conversation,
+  DummyOptions,
+  Inputs,
+  Inspection,
+  LoadOptions,
+  MediaOptions,
+  ProcessOptions,
+} from "./types";
 
 /** Text or ids. A list of them is a batch, and `null` stands for just the items' tags. */
 export type RawPrompt = string | number[] | BigInt64Array | (string | number[])[] | null;
@@ -28,12 +38,12 @@ export class Processor {
   }
 
   /** The tensors for one conversation, with the generation prompt added. */
-  process(messages: Conversation, options?: ChatOptions): Promise<Inputs> {
+  process(messages: Conversation, options?: ProcessOptions): Promise<Inputs> {
     return this.#inputs("process", [messages], options);
   }
 
   /** The tensors for several conversations, padded. */
-  batch(conversations: readonly Conversation[], options?: ChatOptions): Promise<Inputs<number[]>> {
+  batch(conversations: readonly Conversation[], options?: ProcessOptions): Promise<Inputs<number[]>> {
     return this.#inputs("batch", [conversations], options);
   }
 
@@ -48,7 +58,7 @@ export class Processor {
   }
 
   /** The tensors for the largest request with this many items of each modality. */
-  dummyInputs(counts: Record<string, number> = { image: 1 }, options?: MediaOptions): Promise<Inputs> {
+  dummyInputs(counts: Record<string, number> = { image: 1 }, options?: DummyOptions): Promise<Inputs> {
     return this.#inputs("dummyInputs", [counts], options);
   }
 

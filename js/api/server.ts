@@ -6,7 +6,7 @@ import { InlaidError, InputError } from "./errors";
 import type { Processor } from "./processor";
 import tables from "./tables.json";
 import { type Tensor, tensorOver } from "./tensor";
-import type { ChatOptions, Conversation, Fallback, GenerateOptions, Limits, OnToken, Part, Reply } from "./types";
+import type { ChatOptions, Conversation, Fallback, GenerateOptions, Limits, Message, OnToken, Reply } from "./types";
 import { asJson, hasFeatures, mapParts, sourceKeys, uploader } from "./uploads";
 
 export type Route = keyof typeof tables.fields;
@@ -92,7 +92,7 @@ export class Server {
     const own = { signal, maxImageTokens, do_image_splitting, trusted, allowedHosts, cacheSalt };
     return mapParts(conversation, options, async (part, syntax) => {
       if (syntax.kind !== "image" || !(part.uuid || sourceKeys(part, syntax)[0]) || hasFeatures(part)) return part;
-      const message = { role: "user", content: [part as Part] };
+      const message = { role: "user", content: [part] } as unknown as Message;
       const { items } = await processor.inspect([message], { ...own, pixels: false, maxLength: 2 ** 31 });
       const { hash, width, height } = items[0] as (typeof items)[number];
       // A uuid is a name that new content may take, so only a digest says that the features are known.

@@ -20,6 +20,25 @@ export type ImageSource = FileSource | Drawable | RawPixels | Tensor<"uint8">;
 /** `"low"` holds a picture to 256 tokens, or to the model's minimum. */
 export type Detail = "auto" | "low" | "high" | "original";
 
+/** The most used of the settings that models' config files have. Any other goes in `imagesKwargs` or `videosKwargs`. */
+interface ConfigSettings {
+  size?: number | Record<string, number>;
+  do_image_splitting?: boolean;
+  do_pan_and_scan?: boolean;
+  min_pixels?: number;
+  max_pixels?: number;
+  total_pixels?: number;
+  fps?: number;
+  num_frames?: number;
+  max_frames?: number;
+  do_sample_frames?: boolean;
+}
+
+type Camel<Name> = Name extends `${infer Head}_${infer Rest}` ? `${Head}${Capitalize<Camel<Rest>>}` : Name;
+
+/** They may be spelled as in the files, or in camelCase. */
+export type ModelSettings = ConfigSettings & { [Name in keyof ConfigSettings as Camel<Name>]: ConfigSettings[Name] };
+
 interface Named {
   /** A name for the content. A later part may give the uuid alone, while the content is in the cache. */
   uuid?: string;
@@ -31,7 +50,7 @@ export interface TextPart {
 }
 
 /** A picture of the caller's own. With no source, it takes the next of the `images`. */
-export interface ImagePart extends Named {
+export interface ImagePart extends Named, ModelSettings {
   type: "image";
   image?: ImageSource;
   url?: string;
@@ -50,13 +69,18 @@ export interface ImageUrlPart extends Named {
 }
 
 /** A video file, or a list of frames with their `fps` or their `times` in seconds. */
-export interface VideoPart extends Named {
+export interface VideoPart extends Named, ModelSettings {
   type: "video";
   video?: FileSource | ImageSource[];
   url?: string;
   path?: string;
-  fps?: number;
+  base64?: string;
   times?: number[];
+}
+
+export interface VideoUrlPart extends Named {
+  type: "video_url";
+  video_url?: string | { url: string } | null;
 }
 
 /** A picture's ready-made `(tokens, hidden)` features, and its size where the layout depends on that. */
@@ -67,16 +91,17 @@ export interface EmbeddingsPart extends Named {
   height?: number;
 }
 
-export type Part =
-  TextPart | ImagePart | ImageUrlPart | VideoPart | EmbeddingsPart | { type: string; [key: string]: unknown };
+export type Part = TextPart | ImagePart | ImageUrlPart | VideoPart | VideoUrlPart | EmbeddingsPart;
 
 export interface Message {
-  role: "system" | "developer" | "user" | "assistant" | "tool" | (string & {});
+  role: "system" | "developer" | "user" | "assistant" | "tool";
   content?: string | (Part | string)[] | null;
   /** Pictures for the image tags in `content`, or to go before it. */
   images?: (ImageSource | ImagePart)[];
-  /** Whatever else the model's chat template reads, such as `tool_calls`. */
-  [key: string]: unknown;
+  name?: string;
+  tool_calls?: readonly ToolCall[];
+  tool_call_id?: string;
+  reasoning_content?: string | null;
 }
 
 /** Messages, or for LLaVA one instance as Vertex AI's `/predict` takes it. */
@@ -131,7 +156,8 @@ export interface LoadOptions extends CallOptions {
 
 export type Device = "cpu" | "wasm" | "webgpu";
 export type Dtype = "auto" | "fp32" | "fp16" | "int8" | "uint8" | "q8" | "q4" | "q4f16" | "bnb4";
-export type GraphName = "vision_encoder" | "embed_tokens" | "decoder_model_merged";
+/** The stem of a graph's file. Most models have these three. */
+export type GraphName = "vision_encoder" | "embed_tokens" | "decoder_model_merged" | (string & {});
 
 export interface EncoderOptions extends LoadOptions {
   /** `"auto"` takes the best device that works. Any other either runs there or fails. */
@@ -165,13 +191,15 @@ export interface ModelOptions extends EncoderOptions {
   fallback?: Fallback;
 }
 
-export interface MediaOptions extends CallOptions {
+export interface MediaOptions extends CallOptions, ModelSettings {
   /** The most tokens that one picture may take. The most detailed plan within it is used. */
   maxImageTokens?: number;
   /** The longest prompt. The default is the model's context. */
   maxLength?: number;
   addSpecialTokens?: boolean;
   paddingSide?: "left" | "right";
+  padding?: boolean | "longest" | "max_length";
+  padToMultipleOf?: number;
   /** `false` leaves the pixel tensors out, and decodes nothing. */
   pixels?: boolean;
   /** `false` treats every part as a stranger's: only `data:` URLs and `allowedHosts`, never a local file. */
@@ -181,8 +209,9 @@ export interface MediaOptions extends CallOptions {
   cache?: boolean;
   /** Calls with different salts share no cache entry and no uuid. */
   cacheSalt?: string;
-  /** The model's own settings, such as `do_image_splitting`, and its chat template's arguments, such as `tools`. */
-  [setting: string]: unknown;
+  /** Any of the model's own settings, under its config files' names, for pictures or for video alone. */
+  imagesKwargs?: Record<string, unknown>;
+  videosKwargs?: Record<string, unknown>;
 }
 
 export interface ChatOptions extends MediaOptions {
@@ -194,7 +223,23 @@ export interface ChatOptions extends MediaOptions {
   images?: ImageSource | (ImageSource | ImagePart)[];
   /** The name of one of the model's chat templates. */
   chatTemplate?: string;
+  /** Its arguments, beside `tools`. */
   chatTemplateKwargs?: Record<string, unknown>;
+  tools?: readonly Tool[];
+}
+
+export interface ProcessOptions extends ChatOptions {
+  /** Adds `labels`: the ids of the assistant's replies and their end tokens, and -100 elsewhere. */
+  labels?: boolean;
+  /** Adds `assistant_masks`, which is 1 on the same tokens. */
+  returnAssistantTokensMask?: boolean;
+}
+
+/** The largest items to use, where the model would take larger ones. */
+export interface DummyOptions extends MediaOptions {
+  width?: number;
+  height?: number;
+  frames?: number;
 }
 
 export interface ApplyOptions extends MediaOptions {
@@ -241,6 +286,8 @@ export interface GenerateOptions<Parsed = unknown> extends ChatOptions {
   /** The default is 512. */
   maxNewTokens?: number;
   minNewTokens?: number;
+  /** The fewest tokens in prompt and reply together. */
+  minLength?: number;
   /** Giving `temperature`, `topK`, `topP` or `minP` turns sampling on, unless this is `false`. */
   doSample?: boolean;
   temperature?: number;
@@ -255,6 +302,11 @@ export interface GenerateOptions<Parsed = unknown> extends ChatOptions {
   badWordsIds?: number[][];
   suppressTokens?: number[];
   beginSuppressTokens?: number[];
+  sequenceBias?: [ids: number[], bias: number][];
+  forcedBosTokenId?: number;
+  forcedEosTokenId?: number | number[];
+  /** There is no beam search, so 1 is the only value. */
+  numBeams?: 1;
   repetitionPenalty?: number;
   frequencyPenalty?: number;
   presencePenalty?: number;
@@ -274,7 +326,6 @@ export interface GenerateOptions<Parsed = unknown> extends ChatOptions {
   choices?: readonly string[];
   /** The whole reply matches this pattern. */
   regex?: string;
-  tools?: readonly Tool[];
   toolChoice?: "auto" | "none" | "required" | { type: "function"; function: { name: string } };
   parallelToolCalls?: boolean;
   /** For a model that can reason. `"none"` turns that off. */

@@ -1,7 +1,7 @@
 /** A processor's call. Each of transformers.js's processors has its own order of arguments, so their types decide. */
 
 import { RawImage, type Processor as Stock, Tensor } from "@huggingface/transformers";
-import type { Tensor as Data, Message, Processor, RawPrompt } from "inlaid";
+import type { ApplyOptions, Tensor as Data, Message, Processor, RawPrompt } from "inlaid";
 
 type Options = Record<string, unknown>;
 
@@ -37,7 +37,7 @@ export function exactCall(stock: Stock, inlaid: Processor): (...given: unknown[]
       ...(messages && { add_special_tokens: false }), // the template writes them
       padding_side: stock.tokenizer?.padding_side,
       ...rest,
-    };
+    } as ApplyOptions;
     const { tensors, decoderInputIds } = await inlaid.apply(prompt, image.length > 0 ? { image } : {}, chosen);
     // transformers.js's encoder-decoder models put the features before the text, and want no places kept for them.
     if (decoderInputIds && prompt !== null) Object.assign(tensors, (await inlaid.apply(prompt, {}, chosen)).tensors);

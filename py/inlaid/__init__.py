@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from inlaid.core.reply.results import Reply, TokenEvent
     from inlaid.native.api import Encoder, Model, Processor, Stream
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Encoder",
     "InlaidError",

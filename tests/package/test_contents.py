@@ -22,6 +22,16 @@ export const error: InlaidError = new InputError("code", "message");
 await encoder.encode(3);
 // @ts-expect-error
 await Model.fromPretrained("owner/model", { device: "abacus" });
+const model = await Model.fromPretrained("owner/model");
+await model.generate(messages, { do_image_splitting: false, maxPixels: 9, imagesKwargs: { any_setting: 1 } });
+// @ts-expect-error
+await model.generate(messages, { maxTokens: 5 });
+// @ts-expect-error
+await model.generate([{ role: "usr", content: "x" }]);
+// @ts-expect-error
+await model.generate([{ role: "user", contnet: "x" }]);
+// @ts-expect-error
+await model.generate([{ role: "user", content: [{ type: "image", image: 42 }] }]);
 """
 
 

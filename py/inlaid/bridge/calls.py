@@ -19,7 +19,7 @@ from inlaid.core.outputs.inputs import Inputs, merge
 from inlaid.core.processor import Processor
 from inlaid.core.progress import Progress
 from inlaid.core.reply.options import Sampling
-from inlaid.core.validation import refuse_unknown
+from inlaid.core.validation import UnknownName, refuse_unknown
 from inlaid.errors import InlaidError
 from inlaid.families import choose
 from inlaid.prompt import PlaceholderRange
@@ -29,6 +29,13 @@ _objects: dict[int, Any] = {}
 
 
 async def run(call: dict[str, Any], emit: Emit) -> Any:
+    try:
+        return await _run(call, emit)
+    except UnknownName as error:
+        raise error.among(_camel(dict.fromkeys(error.known))) if error.what in ("option", "limit") else error from None
+
+
+async def _run(call: dict[str, Any], emit: Emit) -> Any:
     method, number, arguments = call["method"], call["target"], call["arguments"]
     if method == "load":
         _objects[number], description = await _load(call["options"], *arguments)

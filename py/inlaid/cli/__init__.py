@@ -10,13 +10,30 @@ from pathlib import Path
 from typing import Any
 
 import inlaid
+from inlaid.cli.media import names_a_file, part
 from inlaid.server import command as server
+from inlaid.types import Message
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
+_FILE = "a picture's or a clip's path or URL, or - for a picture on standard input"
+_EXAMPLES = (
+    'chat photo.jpg "What is this?"',
+    "chat photo.jpg",
+    'chat receipt.png "Read this." --schema receipt.json',
+    'batch photos/ "Write alt text." --output alt.jsonl',
+    "inspect photo.jpg --png tiles.png",
+    f"export {DEFAULT_MODEL} models/smolvlm",
+    "serve --port 8000",
+)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments, rest = (parser := _parser()).parse_known_args(argv)
+    if "words" in arguments and not any(word.startswith("--") for word in rest):
+        arguments.words += rest  # argparse takes only the words that stand before the first option.
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a character of a reply or a file's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -43,26 +60,40 @@ def _parser() -> argparse.ArgumentParser:
     running = argparse.ArgumentParser(add_help=False, parents=[source])
     running.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     running.add_argument("--dtype", default="auto", help="the weights to run: fp32, int8, fp16 and so on")
-    asking = argparse.ArgumentParser(add_help=False)
-    asking.add_argument("photos", nargs="+", metavar="PHOTO", help="a picture's path or URL, or - for standard input")
-    asking.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a folder (default: %(default)s)")
-    asking.add_argument("--max-image-tokens", type=int, metavar="N", help="the most that one picture may take")
+    looking = argparse.ArgumentParser(add_help=False)
+    looking.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a folder (default: %(default)s)")
+    looking.add_argument("--max-image-tokens", type=int, metavar="N", help="the most that one picture may take")
+    asking = argparse.ArgumentParser(add_help=False, parents=[looking, running])
+    asking.add_argument("--system", metavar="TEXT", help="a system prompt")
+    asking.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema that every reply must fit")
+    asking.add_argument("--max-new-tokens", type=int, metavar="N")
+    asking.add_argument("--temperature", type=float, help="sample, in place of taking the likeliest token")
+    asking.add_argument("--seed", type=int)
 
-    parser = argparse.ArgumentParser(prog="inlaid", description=inlaid.__doc__)
+    as_written = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="inlaid", description=inlaid.__doc__, epilog=_examples(""), formatter_class=as_written
+    )
+    parser.add_argument("--version", action="version", version=f"inlaid {inlaid.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, run: Any, parents: list[argparse.ArgumentParser], summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, parents=parents, help=summary, description=summary)
+        command = commands.add_parser(
+            name, parents=parents, help=summary, description=summary, epilog=_examples(name), formatter_class=as_written
+        )
         command.set_defaults(run=run)
         return command
 
-    chat = add("chat", _chat, [asking, running], "Answer a question about pictures.")
-    chat.add_argument("question", metavar="QUESTION")
-    chat.add_argument("--max-new-tokens", type=int, metavar="N")
-    chat.add_argument("--temperature", type=float, help="sample, in place of taking the likeliest token")
-    chat.add_argument("--seed", type=int)
+    chat = add("chat", _chat, [asking], "Answer a question. With none, start a conversation.")
+    chat.add_argument("words", nargs="*", metavar="FILE|QUESTION", help=f"{_FILE}; then the question")
 
-    inspect = add("inspect", _inspect, [asking, source], "Show what a model sees. It needs no weights.")
+    batch = add("batch", _batch, [asking], "Answer one question about each of many files, as JSON Lines.")
+    batch.add_argument("files", nargs="+", metavar="FILE", help="a picture, a clip, or a folder of them")
+    batch.add_argument("question", metavar="QUESTION")
+    batch.add_argument("--output", "-o", type=Path, metavar="FILE", help="a rerun goes on where this file ends")
+
+    inspect = add("inspect", _inspect, [looking, source], "Show what a model sees. It needs no weights.")
+    inspect.add_argument("files", nargs="+", metavar="FILE", help=_FILE)
     inspect.add_argument("--text", default="What is this?", help="the question that goes with the pictures")
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.add_argument("--png", type=Path, metavar="FILE", help="write a contact sheet")
@@ -75,7 +106,9 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     serve = add("serve", _serve, [running], "Serve a model over OpenAI's and Vertex AI's protocols.")
-    serve.add_argument("model", metavar="MODEL", help="a hub id or a folder")
+    serve.add_argument(
+        "model", nargs="?", default=DEFAULT_MODEL, metavar="MODEL", help="a hub id or a folder (default: %(default)s)"
+    )
     server.add_arguments(serve)
     return parser
 
@@ -89,45 +122,59 @@ def _load_model(arguments: argparse.Namespace, **options: Any) -> "inlaid.Model"
     return inlaid.Model.from_pretrained(arguments.model, **given, **options)
 
 
-def _messages(photos: Sequence[str], text: str) -> list[dict[str, Any]]:
-    piped = {"-": sys.stdin.buffer} if "-" in photos else {}
-    return [{"role": "user", "content": [*({"type": "image", "image": piped.get(p, p)} for p in photos), text]}]
+def _examples(command: str) -> str:
+    return "examples:\n" + "\n".join(f"  inlaid {line}" for line in _EXAMPLES if line.startswith(command))
+
+
+def _reply_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    options = _given(arguments, "max_image_tokens", "max_new_tokens", "temperature", "seed")
+    if not arguments.schema:
+        return options
+    try:
+        schema = json.loads(arguments.schema.read_bytes())
+    except ValueError as error:
+        raise inlaid.InputError("invalid_option", f"{arguments.schema} is not JSON: {error}") from None
+    return options | {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}}
 
 
 def _chat(arguments: argparse.Namespace) -> None:
-    from tqdm import tqdm
+    from inlaid.cli.chat import Chat
 
-    from inlaid.cli.terminal import printable
+    files = arguments.words
+    question = files.pop() if files and not names_a_file(files[-1]) else None
+    if question is None and "-" in files:
+        raise inlaid.InputError("invalid_option", "a picture on standard input needs a question after it")
+    attached, options = list(map(part, files)), _reply_options(arguments)  # before a first run fetches the model
+    chat = Chat(_load_model(arguments), arguments.system, attached, options)
+    if question is None:
+        chat.converse()
+    elif chat.ask(question).finish_reason == "length" and arguments.schema:
+        raise inlaid.InlaidError("too_long", "the reply was cut short, so it is not whole JSON: raise --max-new-tokens")
 
-    for photo in arguments.photos:  # before a first run spends a minute on the model
-        if photo != "-" and ":" not in photo and not Path(photo).is_file():
-            raise inlaid.InputError("file_not_found", f"there is no file at {photo}")
-    model = _load_model(arguments)
-    options = _given(arguments, "max_image_tokens", "max_new_tokens", "temperature", "seed")
-    with tqdm(desc="Encoding", unit=" tiles", leave=False, disable=None) as bar:
 
-        def show(progress: dict[str, Any]) -> None:
-            if progress["stage"] == "encode":
-                bar.total = progress["total"]
-                bar.update(progress["done"] - bar.n)
+def _batch(arguments: argparse.Namespace) -> int:
+    from inlaid.cli.batch import answer_all
 
-        stream = model.stream(_messages(arguments.photos, arguments.question), on_progress=show, **options)
-    for piece in stream:
-        print(printable(piece), end="", flush=True)
-    print()
+    if names_a_file(arguments.question):
+        raise inlaid.InputError("invalid_option", f"the question comes last, and {arguments.question} is a file")
+    settings = _given(arguments, "model", "dtype", "system") | _reply_options(arguments)
+    failed = answer_all(lambda: _load_model(arguments), arguments.files, arguments.question, settings, arguments.output)
+    if failed:
+        print(f"inlaid: {failed} file(s) could not be answered: see the rows that have `error`", file=sys.stderr)
+    return 2 if failed else 0
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
     from inlaid.cli import contact_sheet, terminal
 
     processor = inlaid.Processor.from_pretrained(arguments.model, **_given(arguments, "revision", "offline"))
-    messages = _messages(arguments.photos, arguments.text)
+    messages: list[Message] = [{"role": "user", "content": [*map(part, arguments.files), arguments.text]}]
     report = processor.inspect(messages, max_image_tokens=arguments.max_image_tokens)
     if arguments.png:
         contact_sheet.draw(report).save(arguments.png, "PNG")
     for sheet in (sheet for item in report["items"] for sheet in item["sheets"]):
         del sheet["pixels"]
-    print(json.dumps(report, indent=2) if arguments.json else terminal.describe(report, arguments.photos))
+    print(json.dumps(report, indent=2) if arguments.json else terminal.describe(report, arguments.files))
 
 
 def _export(arguments: argparse.Namespace) -> None:

@@ -134,8 +134,22 @@ def refuse_unknown(given: Iterable[Any], known: Iterable[str], what: str, code: 
     names = set(known)
     for name in given:
         if name not in names:
-            from difflib import get_close_matches  # slow to import in Pyodide
+            raise UnknownName(name, names, what, code)
 
-            close = get_close_matches(name[:100], sorted(names), 1) if isinstance(name, str) else []
-            advice = f"did you mean {close[0]!r}?" if close else f"known: {', '.join(sorted(names))}"
-            raise InputError(code, f"unknown {what} {show(name)}; {advice}")
+
+class UnknownName(InputError):
+    """It keeps the known names, so that a caller which knows more of them, or spells them otherwise, can reword it."""
+
+    def __init__(self, name: Any, known: Iterable[str], what: str, code: str) -> None:
+        from difflib import get_close_matches  # slow to import in Pyodide
+
+        self.name, self.known, self.what = name, sorted(known), what
+        close = get_close_matches(name[:100], self.known, 1) if isinstance(name, str) else []
+        advice = f"did you mean {close[0]!r}?" if close else f"known: {', '.join(self.known)}"
+        super().__init__(code, f"unknown {what} {show(name)}; {advice}")
+
+    def among(self, known: Iterable[str]) -> InputError:
+        return UnknownName(self.name, known, self.what, self.code)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args

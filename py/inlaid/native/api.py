@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 
 from PIL import Image
 
@@ -26,12 +26,23 @@ from inlaid.native.checkpoints import runnable
 from inlaid.native.loading import address, load
 from inlaid.native.sync import run_sync
 from inlaid.native.training import Collator, to_torch
+from inlaid.types import (
+    ApplyOptions,
+    ChatOptions,
+    DummyOptions,
+    GenerateOptions,
+    LoadOptions,
+    MediaOptions,
+    Messages,
+    ModelOptions,
+    ProcessOptions,
+)
 
-Messages = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _T = TypeVar("_T")
 
 
-def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[str, Any]) -> _T:
+def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: Mapping[str, Any]) -> _T:
+    options = dict(options)
     on_progress = options.pop("on_progress", None)
     cancel: Event | None = options.pop("cancel", None)
     if not (on_progress is None or callable(on_progress)) or not (cancel is None or hasattr(cancel, "is_set")):
@@ -39,7 +50,8 @@ def _call(method: Callable[..., Awaitable[_T]], *arguments: Any, options: dict[s
     return run_sync(method(*arguments, options, Progress(on_progress, cancel.is_set if cancel else None)))
 
 
-def _tensors(method: Callable[..., Awaitable[Inputs]], *arguments: Any, options: dict[str, Any]) -> Inputs:
+def _tensors(method: Callable[..., Awaitable[Inputs]], *arguments: Any, options: Mapping[str, Any]) -> Inputs:
+    options = dict(options)
     kind = conform(options.pop("return_tensors", None), Literal["np", "pt"] | None, "return_tensors")
     inputs = _call(method, *arguments, options=options)
     return to_torch(inputs) if kind == "pt" else inputs
@@ -63,7 +75,7 @@ class Processor:
         token: str | None = None,
         offline: bool = False,
         network: Mapping[str, float] | None = None,
-        **options: Any,
+        **options: Unpack[LoadOptions],
     ) -> Self:
         """Load from a folder or a hub id. The options are `cache_bytes` and `limits`."""
         refuse_unknown(options, Loading.names(), "option")
@@ -83,31 +95,31 @@ class Processor:
         }
         return partial(type(self).from_pretrained, **options), ()
 
-    def __call__(self, messages: Messages, **options: Any) -> Inputs:
+    def __call__(self, messages: Messages, **options: Unpack[ProcessOptions]) -> Inputs:
         """The tensors for one conversation, with the generation prompt added."""
         return _tensors(self._core.process, messages, options=options)
 
-    def batch(self, conversations: Sequence[Messages], **options: Any) -> Inputs:
+    def batch(self, conversations: Sequence[Messages], **options: Unpack[ProcessOptions]) -> Inputs:
         """The tensors for several conversations, padded."""
         return _tensors(self._core.batch, conversations, options=options)
 
-    def collator(self, **options: Any) -> Collator:
+    def collator(self, **options: Unpack[ProcessOptions]) -> Collator:
         """A data loader's `collate_fn`. It takes `batch`'s options, and by default gives torch tensors with labels."""
         return Collator(self.batch, options)
 
-    def count(self, messages: Messages, **options: Any) -> int:
+    def count(self, messages: Messages, **options: Unpack[ChatOptions]) -> int:
         """The prompt's length in tokens. No pixel is decoded."""
         return _call(self._core.count, messages, options=options)
 
-    def apply(self, prompt: Any, items: Mapping[str, Any] | None = None, **options: Any) -> Inputs:
+    def apply(self, prompt: Any, items: Mapping[str, Any] | None = None, **options: Unpack[ApplyOptions]) -> Inputs:
         """The tensors for a raw prompt (text, ids, a list of either, or None) and its items by modality."""
         return _tensors(self._core.apply, prompt, items, options=options)
 
-    def dummy_inputs(self, counts: Mapping[str, int] | None = None, **options: Any) -> Inputs:
+    def dummy_inputs(self, counts: Mapping[str, int] | None = None, **options: Unpack[DummyOptions]) -> Inputs:
         """The tensors for the largest request with this many items of each modality."""
         return _tensors(dummy_inputs, self._core, counts, options=options)
 
-    def inspect(self, messages: Messages, **options: Any) -> dict[str, Any]:
+    def inspect(self, messages: Messages, **options: Unpack[ChatOptions]) -> dict[str, Any]:
         """What the model sees: tiles, resized pixels, tokens, timings and cache hits."""
         return _call(inspect, self._core, messages, options=options)
 
@@ -150,7 +162,7 @@ class Encoder:
         token: str | None = None,
         offline: bool = False,
         network: Mapping[str, float] | None = None,
-        **options: Any,
+        **options: Unpack[ModelOptions],
     ) -> Self:
         """Load an ONNX folder, or export a checkpoint and keep the export for next time.
 
@@ -167,7 +179,7 @@ class Encoder:
 
         return cls(load(name, use, revision, token, offline, network))
 
-    def encode(self, images: Any, **options: Any) -> list[Array]:
+    def encode(self, images: Any, **options: Unpack[MediaOptions]) -> list[Array]:
         """Each picture's (tokens, hidden) features. They are kept for later calls."""
         features: list[Array] = _call(self._core.encode, images, options=options)
         return features
@@ -216,21 +228,21 @@ class Model(Encoder):
 
     _kind = model.Model
 
-    def stream(self, messages: Messages, **options: Any) -> Stream:
+    def stream(self, messages: Messages, **options: Unpack[GenerateOptions]) -> Stream:
         """Check the request, encode its pictures, and start on the reply."""
         return self.samples(messages, 1, **options)[0]
 
-    def samples(self, messages: Messages, n: int, **options: Any) -> list[Stream]:
+    def samples(self, messages: Messages, n: int, **options: Unpack[GenerateOptions]) -> list[Stream]:
         """`n` replies to one conversation, which share one prefill. With a `seed`, each adds its index to it."""
         sequences = _call(partial(self._core.start, samples=conform(n, Count, "n")), messages, options=options)
         streams = list(map(Stream, sequences))
         run_sync(sequences[0].wait(lambda: sequences[0].encoded))
         return streams
 
-    def generate(self, messages: Messages, **options: Any) -> Reply:
+    def generate(self, messages: Messages, **options: Unpack[GenerateOptions]) -> Reply:
         return self.stream(messages, **options).reply
 
-    def batch(self, conversations: Sequence[Messages], **options: Any) -> list[Reply]:
+    def batch(self, conversations: Sequence[Messages], **options: Unpack[GenerateOptions]) -> list[Reply]:
         """A reply to each conversation, as `generate` would give it, but sooner."""
         replies: list[Reply] = _call(self._core.batch, conversations, options=options)
         return replies

@@ -76,7 +76,7 @@ def test_what_is_not_understood_is_named_alike_everywhere(tiny, python, tiny_fol
 @pytest.mark.parametrize(
     ("options", "code", "words"),
     [
-        ({"max_image_token": 5}, "unknown_option", "did you mean 'max_image_tokens'?"),
+        ({"truncaton": True}, "unknown_option", "did you mean 'truncation'?"),
         ({"tools": [{"name": "x"}]}, "unknown_option", "'tools'"),
         ({"max_length": 0}, "invalid_option", "max_length must be a whole number of at least 1, not 0"),
         ({"max_length": float("nan")}, "invalid_option", "max_length"),

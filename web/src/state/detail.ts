@@ -1,6 +1,6 @@
 /** The token budget for a picture: which ones the model offers, what each costs, and which is in use. */
 
-import type { ImageSource, InputError } from "inlaid";
+import type { ImageSource, InputError, Message } from "inlaid";
 import { codeOf, explainPicture, isRefusal } from "../advice";
 import { changed } from "./changes";
 import type { Picture } from "./picture";
@@ -82,7 +82,7 @@ export class Detail {
   }
 
   async #tokens(image: ImageSource, maxImageTokens?: number): Promise<number> {
-    const messages = [{ role: "user", content: [{ type: "image", image }] }];
+    const messages: Message[] = [{ role: "user", content: [{ type: "image", image }] }];
     const { items } = await this.processors.use(this.model, (processor) =>
       processor.inspect(messages, { maxImageTokens, pixels: false, cache: false }),
     );

@@ -42,10 +42,11 @@ export function usable(turns: Turn[]): Turn[] {
 export function toMessages(earlier: Turn[], question: Question): Message[] {
   const asked = ({ text, pictures }: Question): Message => ({
     role: "user",
-    content: [...pictures.map(({ part }) => part), ...(text ? [{ type: "text", text }] : [])],
+    content: [...pictures.map(({ part }) => part), ...(text ? [{ type: "text" as const, text }] : [])],
   });
   // Templates write their own space before a reply. With a second one, the KV cache would not match.
-  const answered = ({ text }: Answer) => (text.trim() ? [{ role: "assistant", content: text.trimStart() }] : []);
+  const answered = ({ text }: Answer): Message[] =>
+    text.trim() ? [{ role: "assistant", content: text.trimStart() }] : [];
   return [...earlier.flatMap((turn) => [asked(turn), ...answered(turn.answer)]), asked(question)];
 }
 

@@ -22,9 +22,10 @@ from inlaid.core.outputs.collate import Prepared, pad
 from inlaid.core.processor import Options, Processor
 from inlaid.core.progress import Progress
 from inlaid.core.reply.completion import Completions
+from inlaid.core.reply.options import Sampling
 from inlaid.core.reply.results import Reply
 from inlaid.core.request.call import Call
-from inlaid.core.validation import conform, show
+from inlaid.core.validation import UnknownName, conform, show
 from inlaid.errors import InputError
 from inlaid.prompt import PlaceholderRange
 
@@ -54,7 +55,12 @@ class Model(Encoder):
         sampling, rest = await self.completions.read(options)
         if context := self.processor.context:  # The decoder has no positions beyond it.
             rest["max_length"] = min(Request().updated(rest).max_length or context, context)
-        call, (prepared,) = await self.processor.prepare([messages], rest, progress, reserve=sampling.max_new_tokens)
+        try:
+            call, (prepared,) = await self.processor.prepare(
+                [messages], rest, progress, reserve=sampling.max_new_tokens
+            )
+        except UnknownName as error:
+            raise error.among({*error.known, *Sampling.names()}) if error.what == "option" else error from None
         prepared = _widened(prepared)
         self.processor.check_length(call, prepared)
 
@@ -114,6 +120,8 @@ class Model(Encoder):
                     started += await self.start(messages, options, progress.branch())
                 except InputError as error:
                     details = error.details | {"conversation": number}
+                    if error.code in ("invalid_option", "unknown_option"):
+                        raise
                     raise InputError(error.code, f"conversation {number}: {error}", details) from None
             while started:
                 await collect()

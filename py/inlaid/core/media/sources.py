@@ -16,6 +16,7 @@ from inlaid.core.host.files import File
 from inlaid.core.host.pictures import Container, Decoded, Header
 from inlaid.core.host.values import HostFailure, Ref, Tensor
 from inlaid.core.media.formats import pictures
+from inlaid.core.media.formats.clips import clip_format
 from inlaid.core.media.formats.reading import Reader
 from inlaid.core.media.video import Video, open_video
 from inlaid.core.options import Limits, Request
@@ -36,6 +37,7 @@ _FAILURES = {
     "broken": ("download_failed", "the download failed ({detail})"),
     "type": ("invalid_source", "it must be a path, a URL, a file's bytes, a picture object or an array of bytes"),
     "unknown": ("not_an_image", "it is not an image or a video in any known format"),
+    "video": ("not_an_image", 'it is a video ({detail}), not an image: give it in a part of the type "video"'),
     "unsupported": (
         "unsupported_format",
         "{detail} cannot be decoded here: convert it to JPEG, PNG or MP4, "
@@ -72,7 +74,12 @@ class Opened:
     async def container(self) -> Container | None:
         """None for what is not a file."""
         if not (self._container or self._header):
-            self._container = await pictures.inspect(self._reader())
+            try:
+                self._container = await pictures.inspect(self._reader())
+            except HostFailure as failure:
+                if failure.kind == "unknown":
+                    raise HostFailure("video", await clip_format(self._reader())) from None
+                raise
         return self._container
 
     async def header(self) -> Header:
