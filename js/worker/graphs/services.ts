@@ -41,7 +41,7 @@ export function graphServices(system: System, assets: Assets, pixelWorkers: Pixe
       const outputs = Object.entries(await inTurn(ort, () => session.run(inputs, places)));
       const hold = (tensor: Ort.Tensor) => new HeldTensor(tensor as Tensor & Ort.Tensor, () => release(tensor));
       // onnxruntime-node writes where it is told to, and then returns a copy as well.
-      for (const [name, { data }] of outputs.filter(([name]) => over[name])) {
+      for (const [name, { data }] of outputs.filter(([name, { location }]) => over[name] && location === "cpu")) {
         const { buffer } = data as Uint8Array;
         if (buffer !== (places[name]?.data as Uint8Array | undefined)?.buffer) discard([buffer]);
       }
