@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 from inlaid import InlaidError, InputError, Model
-from server.harness import command
+from inlaid.export import export
+from server.harness import command, serving
 from support import runtimes
 from support.conversations import assistant, image, noise, png, refusal, user, variant
 from support.paths import PHOTOS, ROOT
 from support.site import Site
+from support.tiny import build
+from support.videos import make_video
 
 MESSAGES = [user(png(), "Hi")]
 SHORT = {"max_new_tokens": 10}
@@ -209,6 +212,21 @@ def test_the_app_chooses_the_place_and_every_source_travels(javascript, tiny_fol
         reply = model.generate(messages, run_on=place, max_image_tokens=4, **SHORT)
         assert (reply.ran_on, reply.token_ids) == (place, expected)
     assert reply.encoded_tiles == 0
+
+
+def test_videos_travel_as_files_frames_or_one_tensor(javascript, tmp_path):
+    folder = export(build("qwen2-vl", tmp_path / "checkpoint"), tmp_path / "model", dtypes=["fp32"], progress=False)
+    (path := tmp_path / "clip.mp4").write_bytes(make_video(8))
+    direct, frames = Model.from_pretrained(folder), np.stack([noise(60, 40, seed) for seed in range(4)])
+    sources = [{"path": path}, {"video": path.read_bytes()}, {"video": [png(60, 40), frames[0]], "fps": 2}]
+    sources += [{"video": frames, "fps": 2}, {"video": frames.transpose(0, 3, 1, 2), "fps": 2, "layout": "CHW"}]
+    with serving(direct, allowed_origins=[javascript.site.url]) as client:
+        model = javascript.model(folder, fallback={"url": client.url, "runOn": "server"})
+        for source in sources:
+            messages = [user({"type": "video", **source}, "Hi")]
+            expected = direct.generate(messages, logprobs=True, max_new_tokens=1).logprobs[0].logprob
+            reply = model.generate(messages, logprobs=True, max_new_tokens=1)
+            assert reply.logprobs[0]["logprob"] == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_strangers_path_is_not_read_on_its_way_to_the_server(node, tiny_folder, server):

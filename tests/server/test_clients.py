@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from server.harness import command, data_url, png
+from server.harness import ask, command, data_url, picture, png
 from server.scripts import OUTCOMES, SCRIPTS
 from support.paths import ROOT
 from support.site import Site
@@ -17,12 +17,17 @@ CLIENTS = Path(__file__).with_name("clients")
 
 
 @pytest.fixture(scope="module")
-def talk(scripted_folder, tmp_path_factory):
+def server(scripted_folder, tmp_path_factory):
+    with command(tmp_path_factory.mktemp("server") / "log", scripted_folder, "--port=0", "--name=scripted") as running:
+        yield running[1]
+
+
+@pytest.fixture(scope="module")
+def talk(server):
     """Runs a script of clients, and gives what each of them got. A proxy notes any request for another host."""
-    log = tmp_path_factory.mktemp("server") / "log"
-    with command(log, scripted_folder, "--port=0", "--name=scripted") as (_, client), Site() as proxy:
+    with Site() as proxy:
         given = {
-            "baseURL": f"{client.url}/v1",
+            "baseURL": f"{server.url}/v1",
             "model": "scripted",
             "picture": data_url(png(1, (9, 9))),
             "scripts": SCRIPTS,
@@ -37,6 +42,13 @@ def talk(scripted_folder, tmp_path_factory):
             return json.loads(printed.splitlines()[-1])
 
         yield run
+
+
+def test_a_follow_up_is_fast_with_no_option(server):
+    question = ask(picture(1), text=SCRIPTS["result"])
+    first = server.chat(question, max_tokens=None).json()
+    second = server.chat([*question, first["choices"][0]["message"], *ask()]).json()
+    assert second["usage"]["prompt_tokens_details"]["cached_tokens"] > first["usage"]["prompt_tokens"]
 
 
 def test_openais_python_client(talk):
