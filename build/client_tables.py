@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from inlaid.core.reply.options import Sampling
 from inlaid.core.request.parts import FILE_PARTS, source_forms
 from inlaid.server.schemas import Body, ChatRequest, FeaturesRequest
 
@@ -16,6 +17,7 @@ def tables() -> dict[str, Any]:
     routes: dict[str, type[Body]] = {"chat/completions": ChatRequest, "features": FeaturesRequest}
     return {
         "parts": {name: {"kind": kind, "forms": source_forms(name)} for name, kind in FILE_PARTS.items()},
+        "replyOptions": " ".join(sorted(Sampling.names())),
         "fields": {route: " ".join(sorted(body.model_fields)) for route, body in routes.items()},
     }
 

@@ -175,7 +175,7 @@ export class Model {
       async here(local, rest, split) {
         const [sent, own] = split ? await split.withFeatures(given, rest, new Processor(local)) : [given, rest];
         return {
-          ...(await local.call<Reply>("generate", [sent], own, tell as never)),
+          ...(await local.call<Reply>("generate", [sent], own, tell)),
           ranOn: split ? "split" : "device",
         };
       },
@@ -194,6 +194,7 @@ export class Model {
       throw new InputError("invalid_option", `runOn must be "auto", "device" or, with a fallback, "server" or "split"`);
     }
     const refusal = server && Server.refusal(job.route, job.given, options);
+    if (refusal && runOn === "split" && job.route === "features") throw refusal;
     if (server && (runOn === "server" || (runOn === "auto" && this.#failure))) {
       if (refusal) throw refusal;
       return job.there(server, options);

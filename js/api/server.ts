@@ -17,6 +17,8 @@ const AT_ONCE = 6;
 const LONGEST_TIMER = 2 ** 31 - 1;
 
 const milliseconds = (seconds: number) => Math.min(Math.ceil(seconds * 1000), LONGEST_TIMER);
+const respell = (name: string) => name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
+const has = (names: string, name: string) => names.split(" ").includes(name);
 
 export class Server {
   readonly #url: string;
@@ -38,8 +40,7 @@ export class Server {
 
   /** Why the server is sure to refuse a call, if it is. Nothing of such a call should leave the device. */
   static refusal(route: Route, given: unknown, options: GenerateOptions): InputError | undefined {
-    const known = tables.fields[route].split(" ");
-    const unknown = Object.keys(fieldsOf(options)).find((name) => !known.includes(name));
+    const unknown = Object.keys(fieldsOf(options)).find((name) => !has(tables.fields[route], name));
     if (unknown) return new InputError("unknown_option", `the server takes no option "${unknown}"`, { param: unknown });
     if (hasFeatures([given, options.images])) return new InputError("invalid_source", "the server takes no features");
   }
@@ -88,13 +89,27 @@ export class Server {
 
   /** The conversation with features from the server in place of its pictures. Its text stays here. */
   withFeatures<Options extends ChatOptions>(conversation: Conversation, options: Options, processor: Processor) {
-    const { signal, maxImageTokens, do_image_splitting, trusted, allowedHosts, cacheSalt } = options;
-    const own = { signal, maxImageTokens, do_image_splitting, trusted, allowedHosts, cacheSalt };
+    const { signal, trusted, allowedHosts, cacheSalt } = options;
+    const pick = (wanted: (name: string) => boolean): ChatOptions =>
+      Object.fromEntries(Object.entries(options).filter(([name]) => name !== "images" && wanted(respell(name))));
+    const own = { ...pick((name) => has(tables.fields.features, name)), signal, trusted, allowedHosts, cacheSalt };
+    const others = pick(
+      (name) => !has(`${tables.replyOptions} ${tables.fields["chat/completions"]} on_progress`, name),
+    );
+    const names = Object.keys(fieldsOf(others)).join(", ");
     return mapParts(conversation, options, async (part, syntax) => {
       if (syntax.kind !== "image" || !(part.uuid || sourceKeys(part, syntax)[0]) || hasFeatures(part)) return part;
-      const message = { role: "user", content: [part] } as unknown as Message;
-      const { items } = await processor.inspect([message], { ...own, pixels: false, maxLength: 2 ** 31 });
-      const { hash, width, height } = items[0] as (typeof items)[number];
+      const inspect = async (given: ChatOptions) => {
+        const message = { role: "user", content: [part] } as unknown as Message;
+        const { items } = await processor.inspect([message], { ...given, pixels: false, maxLength: 2 ** 31 });
+        return items[0] as (typeof items)[number];
+      };
+      // A picture's hash covers every option that bears on it, so it tells whether the server would lack one.
+      const { hash, width, height } = await inspect(own);
+      if (names && (await inspect({ ...own, ...others })).hash !== hash) {
+        const message = `with runOn "split" the server makes the features, and it takes none of: ${names}`;
+        throw new InputError("unknown_option", message);
+      }
       // A uuid is a name that new content may take, so only a digest says that the features are known.
       const features =
         (!part.uuid && this.#features.get(hash)) || ((await this.encode([part], own))[0] as Tensor<"float32">);
@@ -170,7 +185,6 @@ function fieldsOf(options: GenerateOptions): Record<string, unknown> {
 
 function snake(fields: object): Record<string, unknown> {
   const given = Object.entries(fields).filter(([, value]) => value != null);
-  const respell = (name: string) => name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
   return Object.fromEntries(given.map(([name, value]) => [respell(name), value]));
 }
 

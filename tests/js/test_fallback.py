@@ -193,6 +193,20 @@ def test_a_batch_is_the_same_in_every_place(model, direct, place):
     assert model.batch([], run_on=place) == []
 
 
+def test_a_split_call_honours_or_refuses_what_bears_on_its_pictures(javascript, model, direct):
+    def generate(**options):
+        call = (
+            "(model, messages, options) => model.generate(messages, { runOn: 'split', maxNewTokens: 10, ...options })"
+        )
+        return javascript.run(call, model, MESSAGES, options)["tokenIds"]
+
+    expected = direct.generate(MESSAGES, do_image_splitting=False, suppress_tokens=[5], **SHORT).token_ids
+    assert generate(doImageSplitting=False, suppressTokens=[5], addSpecialTokens=True) == expected
+    for options in ({"image_mean": [0, 0, 0]}, {"imagesKwargs": {"do_normalize": False}}):
+        refusal("unknown_option", generate, **options)
+    refusal("unknown_option", model.encode, [png()], run_on="split", image_mean=[0, 0, 0])
+
+
 def test_the_tables_are_those_of_the_core_and_the_server():
     tables = runpy.run_path(str(ROOT / "build/client_tables.py"))["tables"]()
     assert json.loads((ROOT / "js/api/tables.json").read_text()) == tables, "run build/client_tables.py"
