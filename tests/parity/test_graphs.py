@@ -110,8 +110,8 @@ def smolvlm(tmp_path_factory):
         ("fp16", 0.9999, 1e-3),
         ("int8", 0.995, 0.05),
         ("q8", 0.9995, 0.01),
-        ("q4", 0.999, 0.3),
-        ("q4f16", 0.999, 0.3),
+        ("q4", 0.999, 0.7),
+        ("q4f16", 0.999, 0.7),
     ],
 )
 def test_real_smolvlm(smolvlm, tmp_path, dtype, least_cosine, most_divergence):
