@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +14,11 @@ from inlaid import InputError, Model
 from inlaid.export import export
 from inlaid.export.architectures import read_architecture
 from support import vocabularies
+from support.consumers import launch
 from support.conversations import image, noise, user
 from support.families import read
 from support.paths import EXTRA_MODELS, ROOT
+from support.runtimes import Browser
 from support.tiny import build
 
 published = pytest.mark.skipif(not (EXTRA_MODELS / "florence-2").is_dir(), reason="needs Florence-2's published files")
@@ -123,3 +126,19 @@ def test_the_stand_in_has_microsofts_names(microsofts):
     names = {re.sub(r"(?<=\.)\d+(?=\.)", "N", name) for name in load_file(microsofts / "model.safetensors")}
     copies = {name for name in names if "embed_tokens" in name or "lm_head" in name}
     assert names - copies == {line for line in lines if not line.startswith("#")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["fp32", "q4"])
+def test_on_webgpu(playwright, tmp_path, dtype):
+    folder = export(build("florence2", tmp_path / "checkpoint"), tmp_path / "out", dtypes=[dtype], progress=False)
+    messages, options = [user(image(PIXELS), "<OD>")], {"max_new_tokens": 4, "logprobs": True, "top_logprobs": 4}
+    browser = launch(playwright, "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+    with closing(browser), closing(Browser(browser.new_context())) as page:
+        reply = page.model(folder, dtype=dtype, device="webgpu").generate(messages, **options)
+    right = Model.from_pretrained(folder).generate(messages, **options)
+    assert reply.token_ids == right.token_ids
+    found = [[one["logprob"] for one in step["top"]] for step in reply.logprobs]
+    expected = [[one.logprob for one in step.top] for step in right.logprobs]
+    # A CPU rounds the activations of 4-bit products to 8 bits.
+    np.testing.assert_allclose(found, expected, atol=1e-3 if dtype == "fp32" else 0.2)

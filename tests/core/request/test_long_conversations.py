@@ -59,6 +59,13 @@ def test_a_uuid_may_name_the_picture_of_a_dropped_turn(tiny):
     assert_same(tiny(messages, truncation=True, max_length=expected["input_ids"].shape[1], cache=False), expected)
 
 
+def test_a_dropped_turn_still_takes_a_uuid_from_its_old_picture(tiny):
+    old, new, bare = (image(content, uuid="renamed") for content in (png(seed=1), png(seed=2), None))
+    room = tiny([user(old, "And this?")])["input_ids"].shape[1]
+    assert tiny(chat([new, PICTURE]), truncation=True, max_length=room).dropped == [0, 1]
+    refusal("uuid_miss", tiny, [user(bare)])
+
+
 @pytest.mark.parametrize("name", ["idefics3", "gemma3", "qwen3", "llava-original"])
 def test_the_fewest_turns_are_dropped(python, tmp_path, name):
     processor, draw = python.processor(build(name, tmp_path)), random.Random(name)

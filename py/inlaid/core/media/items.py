@@ -42,6 +42,11 @@ class Item:
         return self.content, tuple(self.plan.sheets)
 
     @property
+    def alias(self) -> Hashable:
+        """The cache's key for the content that its uuid names."""
+        return "uuid", self.source.modality, self.source.uuid
+
+    @property
     def features_key(self) -> Hashable:
         return self.key, self.family.normal
 
@@ -84,7 +89,7 @@ class Planner:
                 raise InputError("invalid_source", f"{item.source.where} has neither content nor a uuid")
             if item.source.value is None:
                 continue
-            alias = _alias(item)
+            alias = item.alias
             if item.source.uuid is not None and self.request.share_uuids:
                 item.cache.discard(alias)  # even if the new content turns out to be bad
             try:
@@ -100,10 +105,10 @@ class Planner:
         unknown = []
         for item in items:
             if item.source.value is None:
-                if twin := aliases.get(_alias(item)):
+                if twin := aliases.get(item.alias):
                     item.content, item.media = twin.content, twin.media
                     item.files, item.embeds = twin.files, twin.embeds
-                elif self.request.share_uuids and (known := item.cache.get(_alias(item))):
+                elif self.request.share_uuids and (known := item.cache.get(item.alias)):
                     item.content, item.media = known
                 else:
                     unknown.append(item)
@@ -261,10 +266,6 @@ def _check_units(items: Sequence[Item]) -> None:
         if other.plan.sheets[0].unit_size != own.plan.sheets[0].unit_size:
             pair = f"{own.source.where} and {other.source.where}"
             raise InputError("invalid_option", f"the settings of {pair} give tiles of different sizes")
-
-
-def _alias(item: Item) -> Hashable:
-    return "uuid", item.source.modality, item.source.uuid
 
 
 def _frames(value: Any) -> Sequence[Any] | None:

@@ -10,7 +10,6 @@ from inlaid.core.media.items import Item, Planner
 from inlaid.core.progress import Progress
 from inlaid.core.request.call import Call
 from inlaid.core.request.messages import Message
-from inlaid.core.request.parts import Source
 from inlaid.core.text.chat import Conversation
 from inlaid.core.text.layout import Layout
 
@@ -24,9 +23,10 @@ class Truncation:
         self.call, self.planner, self.room, self.hashing, self.progress = call, planner, room, hashing, progress
         sources = [source for chat in chats for message in chat.messages for source in message.sources]
         # A uuid stands for the last content that the request gives under it, even if that turn is dropped.
-        self._named: dict[tuple[str, str | None], Source] = {
-            (s.modality, s.uuid): s for s in sources if s.uuid is not None and s.value is not None
-        }
+        named = call.items([source for source in sources if source.uuid is not None and source.value is not None])
+        self._named = {item.alias: item.source for item in named}
+        for alias in self._named:
+            call.cache.discard(alias)
         self._items = self._bytes = 0  # of the turns that are known to stay
 
     async def fit(self, chat: Conversation, layout: Layout) -> tuple[list[int], list[Item]]:
@@ -83,7 +83,7 @@ class Truncation:
         items = [item for n in numbers for item in opened.get(n, ())]
         limits, opener = self.planner.limits, self.planner.opener
         limits.check("items", len(items), f"the request has {len(items):,} items")
-        named = {(item.source.modality, item.source.uuid) for item in items} & self._named.keys()
+        named = self._named.keys() & {item.alias for item in items}
         opener.bytes_left = limits.file_bytes
         with self.progress.stage("read"):
             await self.planner.open([*items, *self.call.items([self._named[key] for key in named])], self.hashing)
