@@ -105,6 +105,7 @@ class SmolVLM(Idefics3):
     """A video is a sentence about it, and then each frame's time and overview."""
 
     model_types = ("smolvlm",)
+    published_dtypes = {"embed_tokens": "fp16", "vision_encoder": "q4", "decoder_model_merged": "q4"}
     processor_classes = ("SmolVLMProcessor",)
     tokenizer_as_written = True
     tags = {"image": IMAGE, "video": "<video>"}
