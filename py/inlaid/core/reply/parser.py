@@ -74,14 +74,11 @@ class Parser:
             if self._constrained and not (opening.startswith(start) or start.startswith(opening)):
                 self._syntax = None  # constrained text may spell a marker, and is never followed by a call
                 break
-            if self._after_call and not start:
+            if self._after_call and not start:  # white space after a call counts only if text follows
                 return text, calls
             piece, opened = self._take(opening, final)
-            text, self._has_text, self._after_call = (
-                text + piece,
-                self._has_text or bool(piece),
-                self._after_call and not piece,
-            )
+            if piece:
+                text, self._has_text, self._after_call = text + piece, True, False
             if not (opened and (final or syntax.block[1] in self._held)):
                 return text, calls
             try:
