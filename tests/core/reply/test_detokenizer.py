@@ -12,7 +12,7 @@ from support.conversations import assistant, user, variant
 from support.scripted import token_bytes
 from support.strings import awkward
 
-SPECIAL = ["<|im_start|>", "<end_of_utterance>", "<image>", "<loc_7>", "<|User|>"]
+SPECIAL = ["<|im_start|>", "<end_of_utterance>", "<image>", "<|mark|>", "<|User|>"]
 CONTINUED = {"messages": [user("Hi"), assistant("Yay 🎉")], "continue_final_message": True}
 KINDS = {
     "byte level": lambda: vocabularies.byte_level(SPECIAL, ["<é>"]),
@@ -100,10 +100,10 @@ def test_a_stop_string_does_not_count_before_min_new_tokens(writer):
 
 
 def test_a_stop_string_may_be_or_hold_a_special_token(writer):
-    a, space, tag, role = (writer.bytes.index(data) for data in (b"a", b" ", b"<loc_7>", b"<|User|>"))
+    a, space, tag, role = (writer.bytes.index(data) for data in (b"a", b" ", b"<|mark|>", b"<|User|>"))
     ids = [a, tag, a, space, role, a]
     assert writer.recite(ids).text == "aa a"
     assert writer.recite(ids, stop="User").text == "aa a"
     for stop, text in (("<|User|>", "aa "), (" <|User|>", "aa"), ("<|User|>a", "aa "), ("aa", "")):
         assert writer.recite(ids, stop=stop).text == text
-    assert writer.recite(ids, stop="<|User|>", skip_special_tokens=False).text == "a<loc_7>a "
+    assert writer.recite(ids, stop="<|User|>", skip_special_tokens=False).text == "a<|mark|>a "
