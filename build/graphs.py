@@ -305,12 +305,17 @@ SAME = "(uint8[?, ?, ?] lines) => (uint8[?, ?, ?] out) { out = Identity(lines) }
 
 
 def splice(kind: str) -> str:
-    """Write rows of image features over token embeddings."""
-    return f"""({kind}[1, ?, ?] embeds, int64[?, 2] positions, {kind}[] features, int64[?] rows)
+    """Choose each position's embedding from the tokens' rows, which the image features' rows follow.
+
+    ScatterND would do this too, but on CUDA it prints a warning whenever it is loaded.
+    """
+    return f"""({kind}[1, ?, ?] embeds, {kind}[] features, int64[?] rows, int64[1, ?] choices)
         => ({kind}[1, ?, ?] out) {{
+        tokens = Flatten<axis = -1>(embeds)
         flat = Flatten<axis = -1>(features)
         picked = Gather(flat, rows)
-        out = ScatterND(embeds, positions, picked)
+        both = Concat<axis = 0>(tokens, picked)
+        out = Gather(both, choices)
     }}"""
 
 
@@ -320,6 +325,7 @@ def state_steps(kind: str) -> dict[str, str]:
         "cut": ("int64[?] starts, int64[?] ends, int64[?] axes", "Slice(state, starts, ends, axes)"),
         "pad": ("int64[?] pads", "Pad(state, pads)"),
         "rows": ("int64[?] rows", "Gather(state, rows)"),
+        "join": (f"{kind}[] update", "Concat<axis = 0>(state, update)"),
         "put": (f"int64[1, 1] row, {kind}[] update", "ScatterND(state, row, update)"),
     }
     suffix = "float32" if kind == "float" else kind

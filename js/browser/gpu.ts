@@ -3,12 +3,15 @@
 import type { Device } from "../worker/system";
 
 export async function describeGpu(): Promise<Device> {
-  const adapter = await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
+  const request = () => navigator.gpu?.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
+  // A browser that has just started gives null the first time, though it has a GPU.
+  const adapter = (await request()) ?? (await request());
   return {
     name: "webgpu",
     half: !!adapter?.features.has("shader-f16"),
     problem: adapter ? null : navigator.gpu ? "the browser offers no adapter" : "the browser has no WebGPU",
     emulated: !!adapter?.info?.isFallbackAdapter,
+    largest_tensor: adapter?.limits.maxStorageBufferBindingSize,
     // No browser tells a GPU's memory. Most share the machine's, which Chromium gives roughly, in GiB.
     memory: ((navigator as { deviceMemory?: number }).deviceMemory ?? 8) * 2 ** 30,
   };

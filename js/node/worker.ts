@@ -48,12 +48,13 @@ const system: System = {
   async devices() {
     const ort = await native;
     const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity); // a container may have less
-    return [{ name: "cpu", half: false, problem: typeof ort === "string" ? ort : null, emulated: false, memory }, WASM];
+    const common = { half: false, problem: typeof ort === "string" ? ort : null, memory };
+    return [{ name: "cpu", emulated: false, ...common }, { name: "webgpu", emulated: null, ...common }, WASM];
   },
 
   async runtime(device, assets) {
     const ort = await native;
-    if (typeof ort !== "string" && device !== "wasm") return { ort, provider: "cpu" };
+    if (typeof ort !== "string" && device !== "wasm") return { ort, provider: device ?? "cpu", native: true };
     return { ort: await loadWasm(false, assets, system.asset, device ? cores : 1), provider: "wasm" };
   },
 };

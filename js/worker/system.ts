@@ -14,7 +14,9 @@ export interface Device {
   name: string;
   half: boolean;
   problem: string | null;
-  emulated: boolean;
+  /** Null where the runtime cannot tell. */
+  emulated: boolean | null;
+  largest_tensor?: number;
   /** Its bytes, as far as the platform tells. */
   memory: number;
 }
@@ -72,5 +74,5 @@ export interface System {
   /** Best first. */
   devices(): Promise<Device[]>;
   /** ONNX Runtime for a device, or with none a single thread for a pixel worker. */
-  runtime(device: string | null, assets: Assets): Promise<{ ort: Runtime; provider: string }>;
+  runtime(device: string | null, assets: Assets): Promise<{ ort: Runtime; provider: string; native?: boolean }>;
 }

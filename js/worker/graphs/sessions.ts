@@ -40,8 +40,8 @@ export async function createSession(
   data: Record<string, Stored>,
   device: string | null,
 ): Promise<Session> {
-  const { ort, provider } = await system.runtime(device, assets);
-  const [native, small] = [provider === "cpu", model instanceof Uint8Array];
+  const { ort, provider, native } = await system.runtime(device, assets);
+  const small = model instanceof Uint8Array;
   const bytes = async ({ blob }: Stored) => new Uint8Array(await blob.arrayBuffer());
   const options: Ort.InferenceSession.SessionOptions = {
     executionProviders: [provider],
@@ -49,7 +49,8 @@ export async function createSession(
     enableMemPattern: false, // it would remember a plan for every shape that it meets
     enableCpuMemArena: true,
   };
-  if (provider === "webgpu") options.preferredOutputLocation = "gpu-buffer";
+  // onnxruntime-node aborts the process when it is asked to read a GPU's buffer, so its outputs all come back.
+  if (provider === "webgpu" && !native) options.preferredOutputLocation = "gpu-buffer";
   if (native) {
     options.extra = { session: { force_spinning_stop: "1" } }; // each session has threads of its own
     if (small) options.intraOpNumThreads = 1;

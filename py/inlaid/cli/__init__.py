@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--revision", help="a branch, tag or commit on the hub")
     source.add_argument("--offline", action="store_true", help="use only files that have been downloaded")
     running = argparse.ArgumentParser(add_help=False, parents=[source])
-    running.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    running.add_argument("--device", choices=["auto", "cpu", "cuda", "webgpu"], default="auto")
     running.add_argument("--dtype", default="auto", help="the weights to run: fp32, int8, fp16 and so on")
     looking = argparse.ArgumentParser(add_help=False)
     looking.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a folder (default: %(default)s)")

@@ -6,9 +6,10 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
@@ -18,9 +19,11 @@ import onnxruntime as ort
 from inlaid.core.host.graphs import Device, Graph, Job, Port
 from inlaid.core.host.values import Array, HostFailure, Part, Ref, Tensor
 from inlaid.native import tasks, workers
+from inlaid.native.devices import create_session, list_devices, session_options
 
 _TYPES = {"float": "float32", "double": "float64"}
-_CUDA = "CUDAExecutionProvider"
+# All of WebGPU's sessions share one queue of commands, which only one thread may use at a time.
+_webgpu = RLock()
 
 if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
     ort.disable_telemetry_events()  # for a program that imported it before us
@@ -45,10 +48,7 @@ class Value:
 
 class Session:
     def __init__(self, model: Path | bytes, data: Mapping[str, Path], device: str) -> None:
-        options = ort.SessionOptions()
-        options.log_severity_level = 4  # failures are raised
-        options.enable_mem_pattern = False  # it would remember a plan for every shape that it meets
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options = session_options(device)
         if isinstance(model, bytes):  # one of our own small graphs
             options.intra_op_num_threads = 1
         # ONNX Runtime refuses external data that a link leads away from the graph, as those in the hub's cache do.
@@ -56,20 +56,12 @@ class Session:
         if any(path.resolve().parent != folder for path in data.values()):
             self._mapped = mapped = [np.memmap(path, mode="r") for path in data.values()]
             options.add_external_initializers_from_files_in_memory(list(data), mapped, [m.size for m in mapped])
-        # TF32 keeps only 10 bits of each factor.
-        providers = [(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"] if device == "cuda" else ["CPUExecutionProvider"]
-        self._create = partial(ort.InferenceSession, model, options, providers, enable_fallback=False)
+        self._open = partial(create_session, model, options, device)
         self.device = device
         self.session = self._open()
         self.inputs, self.outputs = _ports(self.session.get_inputs()), _ports(self.session.get_outputs())
         if isinstance(model, Path):
             _threaded.add(self)
-
-    def _open(self) -> Any:
-        session = self._create()
-        if self.device == "cuda" and _CUDA not in session.get_providers():
-            raise HostFailure("runtime", "CUDA did not start: check the driver, and the CUDA and cuDNN libraries")
-        return session
 
     def run(self, feeds: Mapping[str, Any], over: Mapping[str, str], lasting: bool) -> dict[str, Tensor]:
         self.session = self.session or self._open()
@@ -135,6 +127,10 @@ def _runtime() -> Iterator[None]:
         raise HostFailure("runtime", str(error)) from error
 
 
+def _turn(device: str | None) -> AbstractContextManager[object]:
+    return _webgpu if device == "webgpu" else nullcontext()
+
+
 def _view(part: Part) -> Array:
     array = part.tensor.value.numpy() if isinstance(part.tensor, Value) else np.asarray(part.tensor)
     view: Array = array.reshape(-1)[part.start : part.start + math.prod(part.shape)].reshape(part.shape)
@@ -159,19 +155,10 @@ class Graphs:
     pixel_workers = workers.PIXEL_WORKERS
 
     async def devices(self) -> list[Device]:
-        cpu: Device = {"name": "cpu", "half": False, "problem": None, "emulated": False}
-        if hasattr(os, "sysconf"):
-            cpu["memory"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if _CUDA not in ort.get_available_providers():
-            return [
-                {"name": "cuda", "half": True, "problem": "onnxruntime-gpu is not installed", "emulated": False},
-                cpu,
-            ]
-        ort.preload_dlls()  # finds the CUDA libraries that pip installed
-        return [{"name": "cuda", "half": True, "problem": None, "emulated": False}, cpu]
+        return list_devices()
 
     async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
-        with _runtime():
+        with _runtime(), _turn(device):
             session = Session(model, data, device or "cpu")
         return {"ref": session, "inputs": session.inputs, "outputs": session.outputs}
 
@@ -180,7 +167,7 @@ class Graphs:
     ) -> dict[str, Tensor]:
         if tasks.exiting.is_set():
             raise HostFailure("runtime", "the program is ending")
-        with _runtime():
+        with _runtime(), _turn(graph.device):
             return graph.run(feeds, over, lasting)
 
     async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
@@ -210,4 +197,5 @@ class Graphs:
                 helper.result()
 
     async def read(self, part: Part) -> Array:
-        return _view(part).copy()
+        with _turn(part.tensor.value.device_name() if isinstance(part.tensor, Value) else None):
+            return _view(part).copy()

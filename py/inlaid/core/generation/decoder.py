@@ -171,6 +171,7 @@ class Decoder:
         if str(features.dtype) != str(embeds.dtype):
             features = (await self.host.read(Part(features, 0, features.shape))).astype(str(embeds.dtype))
         graph = await self.builtin.get(f"splice_{embeds.dtype}", self.device)
-        places = np.stack([np.zeros_like(positions), positions], axis=1)
-        feeds = {"embeds": embeds, "positions": places, "features": features, "rows": rows}
+        choices = np.arange(embeds.shape[1], dtype=np.int64)
+        choices[positions] = len(choices) + np.arange(len(rows))
+        feeds = {"embeds": embeds, "features": features, "rows": rows, "choices": choices[None]}
         return (await self.host.run(graph, feeds))["out"]

@@ -29,7 +29,7 @@ class Encoder:
         self.dtypes: dict[str, str] = {}
         self.notes: list[str] = []  # why each better device, or a faster way on this one, is not in use
         self.signatures = read_signatures(processor.folder, processor.family)
-        self.vision = VisionEncoder(processor, graphs["vision_encoder"], self.device)
+        self.vision = VisionEncoder(processor, graphs["vision_encoder"], device)
         self.scheduler = Scheduler(self.host, running, self.device)
         self._graphs, self._device, self._running = graphs, device, running
 

@@ -1,6 +1,7 @@
 """Image features: the encoder's runs for each picture, shared by all who want that picture and kept for later."""
 
 import math
+import sys
 from _thread import allocate_lock
 from collections import deque
 from collections.abc import Hashable, Sequence
@@ -11,7 +12,8 @@ import numpy as np
 from inlaid.core.family.family import EncoderRun
 from inlaid.core.generation.decoder import Features
 from inlaid.core.generation.job import Job
-from inlaid.core.host.graphs import Graph
+from inlaid.core.generation.weights import GPUS
+from inlaid.core.host.graphs import Device, Graph
 from inlaid.core.host.values import Array, Part, Tensor
 from inlaid.core.media.items import Item
 from inlaid.core.processor import Processor
@@ -44,10 +46,10 @@ class Encoding:
 
 
 class VisionEncoder:
-    def __init__(self, processor: Processor, graph: Graph, device: str) -> None:
+    def __init__(self, processor: Processor, graph: Graph, device: Device) -> None:
         self.processor, self.host, self._graph = processor, processor.host, graph
         self._ports = {port["name"]: port for port in graph["inputs"]}
-        self._most = GPU_TILES if device == "cuda" else 1
+        self._device = device
         self._under_way: WeakValueDictionary[Hashable, Encoding] = WeakValueDictionary()
         self._lock = allocate_lock()
 
@@ -105,7 +107,7 @@ class VisionEncoder:
         return Encoding(item, tensors=tensors) if tensors else begun
 
     def _runs(self, item: Item) -> list[EncoderRun]:
-        runs = list(item.family.encoder_runs(item.plan, self._most))
+        runs = list(item.family.encoder_runs(item.plan, self._most(item)))
         if unknown := set(self._ports) - {"pixel_values", *runs[0].feeds}:
             raise self.processor.folder.error(
                 "model_format", f"its image encoder takes unknown inputs {sorted(unknown)}"
@@ -118,6 +120,14 @@ class VisionEncoder:
                 takes = ", ".join(str(size or "any") for size in wanted)
                 raise self._misfit(item, f"the encoder takes pixels of shape ({takes}), and these have {shape}")
         return runs
+
+    def _most(self, item: Item) -> int:
+        """How many tiles go in one run, so that attention's scores fit: those of 16 heads over 14-pixel patches."""
+        if self._device["name"] not in GPUS:
+            return 1
+        sheet = item.plan.sheets[0]
+        scores = 4 * 16 * max(sheet.unit_width * sheet.unit_height // 14**2, 1) ** 2
+        return max(1, min(GPU_TILES, self._device.get("largest_tensor", sys.maxsize) // scores))
 
     def _misfit(self, item: Item, problem: str) -> InlaidError:
         """The request is at fault if it changed a setting, and otherwise the model's own files disagree."""

@@ -23,8 +23,9 @@ async def usable_devices(host: Host, wanted: str) -> tuple[list[Device], list[st
     """The devices to try, in order, and why each better one is not among them."""
     devices = await host.devices()
     if wanted == "auto":
-        problems = {d["name"]: d["problem"] or "it is emulated" for d in devices if d["problem"] or d["emulated"]}
-        return [d for d in devices if d["name"] not in problems], [f"{name}: {why}" for name, why in problems.items()]
+        usable = [device for device in devices if not device["problem"] and device["emulated"] is False]
+        better = devices[: devices.index(usable[0])]
+        return usable, [f"{device['name']}: {device['problem'] or 'it is emulated'}" for device in better]
     for device in devices:
         if device["name"] == wanted:
             if device["problem"]:

@@ -80,7 +80,13 @@ class States:
     async def put(self, batch: State, row: int, single: State) -> State:
         """Write a single row over an idle one of `batch`, which must have positions enough, and is used up."""
         single, tensors = await self.resized(single, self.capacity(batch)), {}
+        order = np.arange(len(batch.lengths), dtype=np.int64)
+        order[row] = len(order)
         for name, tensor in batch.tensors.items():
+            if self.device == "cuda":  # Copies are cheap there, and its ScatterND prints a warning.
+                joined = await self._run("join", tensor, update=single.tensors[name])
+                tensors[name] = await self._run("rows", joined, rows=order)
+                continue
             feeds = {"row": np.array([[row]], np.int64), "update": single.tensors[name]}
             tensors[name] = await self._run("put", tensor, bool(batch.room) and name in self.kv, **feeds)
         return State((*batch.lengths[:row], single.length, *batch.lengths[row + 1 :]), tensors, batch.room)

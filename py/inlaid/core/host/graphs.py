@@ -33,7 +33,8 @@ class Device(TypedDict):
     name: Literal["cpu", "cuda", "wasm", "webgpu"]
     half: bool  # whether it computes in float16
     problem: str | None  # why it cannot be used
-    emulated: bool  # a GPU that is really the CPU, and so is used only when it is asked for
+    emulated: bool | None  # whether a GPU is really the CPU. Unless that is known to be false, it must be asked for
+    largest_tensor: NotRequired[int]  # in bytes, where there is a limit
     memory: NotRequired[int]  # its bytes, as far as the host can tell
 
 
