@@ -9,18 +9,12 @@ import { frames, probeVideo } from "./video";
 export const pictures: Pictures = {
   decode: (bytes, container) =>
     decodeWith(bytes, container, (edited) =>
-      container.format === "BMP" ? readBmp(edited) : readWithSharp(edited, container).catch(explain),
+      container.format === "BMP" ? readBmp(edited) : readWithSharp(edited, container),
     ),
 
   probeVideo,
   frames,
 };
-
-/** A TIFF whose layout or compression libvips lacks is not a damaged one. */
-function explain(error: Error): never {
-  const lacking = /tiff2vips: .*(not configured|not supported|samples_per_pixel)/.test(error.message);
-  throw lacking ? new HostFailure("unsupported", "THIS KIND OF TIFF") : error;
-}
 
 async function loadSharp() {
   try {
@@ -39,7 +33,8 @@ async function readWithSharp(bytes: Bytes, file: Container): Promise<Decoded> {
   const image = sharp(bytes, {
     ignoreIcc: true,
     // Warnings are for files that other decoders read, such as a JPEG with stray bytes between its segments.
-    failOn: "error",
+    // But a tile that cannot be read is only a warning too, and would be left black.
+    failOn: file.rare?.includes("TILED") ? "warning" : "error",
     // The core has applied its own limits.
     limitInputPixels: false,
     unlimited: true,
@@ -49,6 +44,8 @@ async function readWithSharp(bytes: Bytes, file: Container): Promise<Decoded> {
   if (file.spare_channel) image.removeAlpha();
   if (space === "cmyk") image.pipelineColourspace("cmyk").toColourspace("cmyk");
   else if (space === "b-w" && !hasAlpha) image.toColourspace("b-w");
+  // libheif leaves a limited range as it is stored.
+  if (file.limited_grey) image.linear(255 / 219, (0.5 - (16 * 255) / 219) * (depth === "ushort" ? 256 : 1));
   if (file.format === "GIF" && file.frame) {
     // Viewers show nothing around a first frame that is smaller than the canvas; sharp may show black.
     const [left, top, width, height] = file.frame;

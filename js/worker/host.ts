@@ -23,6 +23,8 @@ export interface Container extends Size {
   format: string;
   edits: [start: number, end: number, filler: Uint8Array][];
   frame?: [left: number, top: number, width: number, height: number];
+  limited_grey?: boolean;
+  rare?: string;
   spare_channel?: boolean;
   premultiplied?: boolean;
 }

@@ -65,16 +65,20 @@ def bmp(rows, width, bits, *, header=40, masks=(), palette=None, compression=0, 
     return b"BM" + struct.pack("<III", 14 + len(info) + len(pixels), 0, 14 + len(info)) + info + pixels
 
 
-def planar_tiff(samples):
-    """Uncompressed 16-bit RGB with a plane for each channel, as Photoshop's "per channel" order is."""
-    height, width, _ = samples.shape
-    plane, pixels = 2 * height * width, samples.transpose(2, 0, 1).astype(">u2").tobytes()
-    lists = struct.pack(">6I", 32, 32 + plane, 32 + 2 * plane, plane, plane, plane)
-    tags = {256: width, 257: height, 258: 16, 259: 1, 262: 2, 277: 3, 278: height, 284: 2}
-    entries = {tag: struct.pack(">HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items()}
-    entries |= {tag: struct.pack(">HHII", tag, 4, 3, at) for tag, at in [(273, 8), (279, 20)]}
+def planar_tiff(samples, bits=16, deflate=False, tiled=False, tags=None):
+    """A plane for each channel, as Photoshop's "per channel" order is. Each is one strip, or one tile."""
+    height, width, channels = samples.shape
+    planes = [plane.astype(f">u{bits // 8}").tobytes() for plane in samples.transpose(2, 0, 1)]
+    planes = [zlib.compress(plane) for plane in planes] if deflate else planes
+    starts = np.cumsum([8 + 8 * channels, *map(len, planes)])
+    lists = struct.pack(f">{2 * channels}I", *starts[:-1], *map(len, planes))
+    own = {256: width, 257: height, 258: bits, 259: 8 if deflate else 1, 262: 1 + (channels > 2), 277: channels, 284: 2}
+    own |= {322: width, 323: height} if tiled else {278: height}
+    entries = {tag: struct.pack(">HHIHH", tag, 3, 1, value, 0) for tag, value in (own | (tags or {})).items()}
+    listed = zip((324, 325) if tiled else (273, 279), (8, 8 + 4 * channels), strict=True)
+    entries |= {tag: struct.pack(">HHII", tag, 4, channels, at) for tag, at in listed}
     directory = struct.pack(">H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries)) + bytes(4)
-    return b"MM\0*" + struct.pack(">I", 32 + len(pixels)) + lists + pixels + directory
+    return b"MM\0*" + struct.pack(">I", starts[-1]) + lists + b"".join(planes) + directory
 
 
 def tiff(samples, bits, photometric, tags=None):
@@ -95,16 +99,22 @@ def heic(pixels, **options):
     return file.getvalue()
 
 
-def cropped_avif(pixels, width, height):
-    """An AVIF that shows only its top left. The crop takes the place of a colour profile of the same length."""
-    data = bytearray(save(pixels, "AVIF", icc_profile=bytes(28), quality=100, subsampling="4:4:4"))
-    at, offsets = data.index(b"colrprof"), (width - pixels.shape[1], 2, height - pixels.shape[0], 2)
+def cropped_avif(pixels, left, top, width, height, **options):
+    """An AVIF that shows only a part. The crop takes the place of a colour profile of the same length."""
+    data = bytearray(save(pixels, "AVIF", icc_profile=bytes(28), quality=100, subsampling="4:4:4", **options))
+    at, offsets = (
+        data.index(b"colrprof"),
+        (2 * left + width - pixels.shape[1], 2, 2 * top + height - pixels.shape[0], 2),
+    )
     data[at : at + 36] = b"clap" + struct.pack(">4IiIiI", width, 1, height, 1, *offsets)
     number, box = 1, data.index(b"ipco") + 4
     while box != at - 4:
         number, box = number + 1, box + int.from_bytes(data[box : box + 4])
-    # A crop must be an item's last property, and marked essential.
+    # A crop must follow the properties that describe an item, and be marked essential as its turns are.
     first = data.index(b"ipma") + 15
     listed = slice(first, first + data[first - 1])
-    data[listed] = bytes([*(index for index in data[listed] if index & 127 != number), 128 | number])
+    others = [index for index in data[listed] if index & 127 != number]
+    turns = data.count(b"irot", 0, first) + data.count(b"imir", 0, first)
+    others.insert(len(others) - turns, 128 | number)
+    data[listed] = bytes(others)
     return bytes(data)

@@ -84,6 +84,9 @@ def over_white(colour, alpha):
 def finish(decoded):
     """What a person sees in a decoder's result."""
     pixels = np.asarray(decoded["pixels"])
+    if "crop" in decoded:
+        left, top, width, height = decoded["crop"]
+        pixels = pixels[top : top + height, left : left + width]
     colour = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
     return _upright(over_white(colour, pixels[..., -1] if decoded["alpha"] else 255), decoded["orientation"])
 
@@ -218,7 +221,7 @@ def _pngs():
     yield Case("opaque-rgba.png", png(np.dstack([noise, np.full((HEIGHT, WIDTH), 255)]), 8, 6), noise)
     extras = {
         "gamma": chunk(b"gAMA", struct.pack(">I", 100_000)),
-        "hdr-label": chunk(b"cICP", bytes([9, 16, 0, 1])),
+        "p3-label": chunk(b"cICP", bytes([12, 13, 0, 1])),
         "significant-bits": chunk(b"sBIT", bytes([5, 6, 5])),
         "broken-profile": chunk(b"iCCP", b"p\0\0not zlib"),
         "huge-text": chunk(b"zTXt", b"history\0\0" + zlib.compress(bytes(3_000_000))),
@@ -311,6 +314,9 @@ def _tiffs():
     yield _tiff_case("grey-16-white-is-zero", white_is_zero, _rgb(255 - (grey >> 8)))
     yield _tiff_case("rgb-16", tiff(_noise(3, 16), 16, 2), _rgb(_noise(3, 16) >> 8))
     yield _tiff_case("rgb-16-planes", planar_tiff(_noise(3, 16)), _rgb(_noise(3, 16) >> 8))
+    for bits, samples in [(8, rgb[:4, :4]), (16, _noise(3, 16))]:
+        deflated = planar_tiff(samples, bits, deflate=True)
+        yield _tiff_case(f"deflated-planes-{bits}", deflated, _rgb(samples >> bits - 8))
     yield _tiff_case("cmyk-16", tiff(_noise(4, 16), 16, 5), _read(tiff(_noise(4, 16) >> 8, 8, 5)))
     yield _tiff_case("white-is-zero", tiff(rgb[..., 0], 8, 0), _rgb(255 - rgb[..., 0]))
     yield _tiff_case("alpha", save(rgba, "TIFF"), over_white(rgba[..., :3], rgba[..., 3]))
@@ -339,7 +345,17 @@ def _heifs():
     yield Case("premultiplied.avif", multiplied, over_white(photo, half_clear[..., 3]), levels=4)
     yield _lossy("grey.avif", save(photo[..., 0], "AVIF"), levels=4)
     yield _lossy("profile.avif", save(photo, "AVIF", icc_profile=_swapped_profile()), levels=4)
-    yield Case("cropped.avif", cropped_avif(photo, 30, 16), photo[:16, :30], levels=4)
+    yield Case("cropped.avif", cropped_avif(photo, 0, 0, 30, 16), photo[:16, :30], levels=4)
+    yield Case("cropped-small.avif", cropped_avif(photo, 20, 9, 7, 5), photo[9:14, 20:27], levels=4)
+    seen = over_white(photo, cut_out[..., 3])
+    yield Case(
+        "cropped-alpha.avif", cropped_avif(cut_out, 3, 4, 30, 16, exif=exif(6)), _upright(seen[4:20, 3:33], 6), levels=4
+    )
+    turned = save(cut_out, "AVIF", subsampling="4:4:4", quality=100, exif=exif(7))
+    yield Case("turned-alpha.avif", turned, _upright(seen, 7), levels=4)
+    ramp = np.linspace(0, 255, WIDTH).astype(np.uint8)[None].repeat(HEIGHT, axis=0)
+    yield Case("limited-grey.avif", save(ramp, "AVIF", range="limited", quality=100), _rgb(ramp), levels=2)
+    yield _lossy("sampling-422.avif", save(photo, "AVIF", subsampling="4:2:2"), levels=4)
     yield _heic_case("alpha", heic(rgba, quality=-1, chroma=444), over_white(photo, rgba[..., 3]))
     yield _heic_case("grey", heic(photo[..., 0], quality=-1), _rgb(photo[..., 0]))
 
@@ -380,6 +396,7 @@ def _refusals():
         "photo.jxl": ("JPEG XL", b"\xff\x0a" + bytes(30)),
         "camera.dng": ("CAMERA RAW", tiff(noise, 8, 2, {254: 1, 50706: 1})),
         "lab.tif": ("LAB TIFF", tiff(noise, 8, 8)),
+        "grey-alpha-planes.tif": ("PLANAR GREY TIFF WITH ALPHA", planar_tiff(noise[..., :2], 8)),
         "ycbcr.tif": ("YCBCR TIFF", tiff(noise, 8, 6)),
         "4444.bmp": ("BMP WITH UNUSUAL COLOUR MASKS", bmp([bytes(2)], 1, 16, masks=(0xF00, 0xF0, 0xF), compression=3)),
         "1555.bmp": (

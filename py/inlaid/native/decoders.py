@@ -16,11 +16,8 @@ from PIL import Image, ImageFile
 
 from inlaid.core.host.pictures import Container, Decoded
 from inlaid.core.host.values import Array, HostFailure
-from inlaid.core.media.formats.tiff import exif_orientation
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels, load_pixels
-from inlaid.native.sync import run_sync
 
-_AVIF_CROP = 4  # how many times the pixels that it shows an AVIF may hold
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _PNG_PASSES = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
 
@@ -31,13 +28,13 @@ def _open(data: bytes, file: Container) -> ImageFile.ImageFile:
     if not getattr(plugin, "SUPPORTED", True):
         raise HostFailure("unsupported", file["format"])
     image: ImageFile.ImageFile = getattr(plugin, f"{name}ImageFile")(io.BytesIO(data))
-    _check_size(image.size, file, slack=_AVIF_CROP if file["format"] == "AVIF" else 1)
+    _check_size(image.size, file)
     return image
 
 
-def _check_size(size: tuple[int, int], file: Container, slack: int = 1) -> None:
+def _check_size(size: tuple[int, int], file: Container) -> None:
     """The core's limits were applied to the size that it read, so no larger one may be decoded."""
-    if size[0] * size[1] > slack * file["width"] * file["height"]:
+    if size[0] * size[1] > file["width"] * file["height"]:
         raise ValueError("its header gives another size than its pixels")
 
 
@@ -46,10 +43,8 @@ def _jpeg(data: bytes, file: Container) -> Decoded:
 
 
 def _avif(data: bytes, file: Container) -> Decoded:
-    image, (left, top, width, height) = _open(data, file), file["frame"]
-    pixels = np.ascontiguousarray(load_pixels(image)[top : top + height, left : left + width])
-    # Pillow hands over the turn that the file's own properties ask for, as if it were EXIF.
-    return as_decoded(pixels, image.has_transparency_data, run_sync(exif_orientation(image.info.get("exif", b""))))
+    image = _open(data, file)
+    return as_decoded(load_pixels(image), image.has_transparency_data)
 
 
 def _bmp(data: bytes, file: Container) -> Decoded:
@@ -126,19 +121,28 @@ def _tiff(data: bytes, file: Container) -> Decoded:
         image: Any = _open(data, file)
     except SyntaxError as error:
         if "pixel mode" in str(error):
-            raise HostFailure("unsupported", "THIS KIND OF TIFF") from error
+            raise HostFailure("unsupported", file.get("rare", "THIS KIND OF TIFF")) from error
         raise
     bits = image.tag_v2.get(258, (1,))[0]
-    if bits == 16 and image.tag_v2.get(284) == 2 and not (image.use_load_libtiff or image.mode.startswith("I")):
-        # Pillow takes each uncompressed plane for 8-bit.
+    if has_misread_planes(image):
         depth = ";16B" if data.startswith(b"MM") else ";16L"
         image.tile = [tile._replace(args=(tile.args[0] + depth, *tile.args[1:])) for tile in image.tile]
     # Pillow would turn the picture as it loads, into a second copy. It already reports the turned size.
     image.getexif, image._size = Image.Exif, (file["width"], file["height"])
-    pixels = load_pixels(image, bits)
-    if image.mode.startswith("I;16") and image.tag_v2.get(262) == 0:
-        pixels = ~pixels  # white is zero, which Pillow allows for only up to 8 bits
-    return as_decoded(pixels, image.has_transparency_data)
+    # libtiff's decoder counts the planes by the bands of the memory that it is given.
+    pixels = load_pixels(image, bits, in_place=image.tag_v2.get(284) != 2)
+    return as_decoded(~pixels if is_misread_negative(image) else pixels, image.has_transparency_data)
+
+
+def has_misread_planes(tiff: Any) -> bool:
+    """Pillow takes each uncompressed plane of a TIFF for 8-bit."""
+    deep = tiff.tag_v2.get(258, (1,))[0] == 16
+    return deep and tiff.tag_v2.get(284) == 2 and not (tiff.use_load_libtiff or tiff.mode.startswith("I"))
+
+
+def is_misread_negative(tiff: Any) -> bool:
+    """Pillow allows for a TIFF in which white is zero only up to 8 bits."""
+    return bool(tiff.mode.startswith("I;16") and tiff.tag_v2.get(262) == 0)
 
 
 def _webp(data: bytes, file: Container) -> Decoded:
@@ -152,7 +156,7 @@ def _heic(data: bytes, file: Container) -> Decoded:
         import pillow_heif
     except ImportError:
         raise HostFailure("unsupported", "HEIC") from None
-    heic = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=True)  # libheif crops and turns it
+    heic = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=True)
     _check_size(heic.size, file)
     # A copy, because in some versions of pillow-heif a view does not keep libheif's memory alive.
     pixels = copy_pixels(heic.to_pillow()) if heic.premultiplied_alpha else np.array(heic, order="C")

@@ -12,7 +12,7 @@ from inlaid.core.host.pictures import Container, Decoded, Header
 from inlaid.core.host.values import HostFailure
 from inlaid.core.media.formats.pictures import upright
 from inlaid.core.media.formats.tiff import exif_orientation
-from inlaid.native.decoders import DECODERS
+from inlaid.native.decoders import DECODERS, has_misread_planes, is_misread_negative
 from inlaid.native.pillow_pixels import as_decoded, copy_pixels
 from inlaid.native.sync import run_sync
 
@@ -53,7 +53,27 @@ def from_pil(image: Image.Image) -> Decoded:
             if getattr(image, "tile", None) and getattr(image, "fp", True) is None:
                 raise HostFailure("denied", "a PIL image whose file was closed before its `load()`")
             image.load()
-        return as_decoded(copy_pixels(image, _lost_depth(image)), image.has_transparency_data, turn)
+        is_tiff = hasattr(image, "tag_v2")
+        if is_tiff and (has_misread_planes(image) or (image.mode == "LA" and _planar(image))):
+            raise HostFailure("unavailable", "Pillow has misread this planar TIFF; pass its file in place of the image")
+        _check_levels(image)
+        pixels = copy_pixels(image, _lost_depth(image))
+        return as_decoded(
+            ~pixels if is_tiff and is_misread_negative(image) else pixels, image.has_transparency_data, turn
+        )
+
+
+def _planar(tiff: Any) -> bool:
+    return bool(tiff.tag_v2.get(284) == 2)
+
+
+def _check_levels(image: Image.Image) -> None:
+    """Floats and integers have no range of their own. Resizing may overshoot theirs by a little."""
+    if image.mode in ("F", "I"):
+        values = np.asarray(image)
+        low, high, top = values.min(), values.max(), 255 if image.mode == "F" else 65535
+        if not -max(high, 1) / 4 <= low <= high <= 1.25 * top or (image.mode == "F" and 0 < high < 2):
+            raise HostFailure("levels", f"a PIL image of mode {image.mode} holds values from {low:g} to {high:g}")
 
 
 @contextmanager

@@ -15,9 +15,9 @@ _LAYOUTS = {"L": "L", "RGB": "RGBX", "RGBX": "RGBX", "RGBA": "RGBA"}
 _OPAQUE_BLOCK = 1 << 16
 
 
-def load_pixels(image: ImageFile.ImageFile, bits: int = 8) -> Array:
+def load_pixels(image: ImageFile.ImageFile, bits: int = 8, in_place: bool = True) -> Array:
     """Decode an image that nobody else holds. Given memory to decode into, Pillow applies no pixel limit."""
-    if image.mode not in _LAYOUTS or "transparency" in image.info:
+    if not in_place or image.mode not in _LAYOUTS or "transparency" in image.info:
         image.im = Image.new(image.mode, image.size, None).im
         return copy_pixels(image, bits)
     pixels, view = _allocate(image.mode, image.size)

@@ -2,15 +2,18 @@
 
 import base64
 import io
+import struct
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from inlaid import InputError
+from support import picture_files
 from support.conversations import image, noise, png, refusal
+from support.hdr import TRANSFERS, hdr_signal, light_of
 from support.paths import ROOT
-from support.picture_files import tiff
+from support.picture_files import chunk, planar_tiff, save, tiff
 from support.pictures import IMAGES, cases, damaged_copies
 from support.site import Site
 
@@ -103,9 +106,33 @@ def test_javascripts_files(javascript, made_in_javascript, expression):
 
 
 @pytest.mark.parametrize("runtime", ["python", "node"], indirect=True)
-def test_a_tiff_that_the_decoder_lacks_is_not_called_damaged(levels):
-    ten_bits = tiff(noise(8, 8), 8, 2, {258: 10})
-    assert "THIS KIND OF TIFF" in refusal("unsupported_format", levels, image(ten_bits)).message
+def test_a_tiff_that_the_decoder_lacks_is_refused_by_its_feature(runtime, levels):
+    pixels = noise(16, 16)
+    files = {f"{bits}-BIT TIFF": tiff(pixels.repeat(2, axis=1), 8, 2, {256: 16, 258: bits}) for bits in (10, 12, 14)}
+    files["JPEG 2000 TIFF"] = tiff(pixels, 8, 2, {259: 34712})
+    tiles = tiff(pixels, 8, 2, {259: 50000, 322: 16, 323: 16, 324: 8, 325: pixels.size})
+    files["TILED ZSTANDARD TIFF"] = tiles  # whose tile no decoder can read, and none may leave black
+    planar = planar_tiff(pixels, 8, tiled=True)
+    if runtime.name == "node":
+        files["TILED PLANAR TIFF"] = planar
+    else:
+        assert np.array_equal(levels(image(planar)), pixels)
+    for name, data in files.items():
+        assert name in refusal("unsupported_format", levels, image(data)).message
+    private_tag = tiff(pixels, 8, 2, {322: 16, 323: 16, 324: 8, 325: pixels.size, 65000: 1})
+    assert np.array_equal(levels(image(private_tag)), pixels)
+
+
+@pytest.mark.parametrize("transfer", TRANSFERS)
+def test_an_hdr_picture_is_tone_mapped(levels, transfer):
+    """Decoders give 8 bits, and at this brightness one step of PQ is about 3 levels."""
+    picture = noise(30, 20) // 4 + 110
+    signal, code = hdr_signal(light_of(picture), transfer), TRANSFERS[transfer]
+    stored = np.round(signal * 255).astype(np.uint8)
+    avif = bytearray(save(stored, "AVIF", quality=100, subsampling="4:4:4"))
+    struct.pack_into(">2H", avif, avif.index(b"nclx") + 4, 9, code)
+    for data in (bytes(avif), picture_files.png(stored, 8, 2, chunk(b"cICP", bytes([9, code, 0, 1])))):
+        assert np.abs(levels(image(data)) - picture).mean() < 3 < 10 < np.abs(stored.astype(int) - picture).mean()
 
 
 @pytest.mark.parametrize("javascript", ["node"], indirect=True)

@@ -27,11 +27,15 @@ class Container(TypedDict):
 
     format: str
     complete: bool
-    width: int  # before `orientation`
+    width: int  # before `crop` and `orientation`, which a decoder must not apply
     height: int
-    orientation: int | None  # from its EXIF, which a decoder must not apply
+    orientation: int | None
     edits: list[tuple[int, int, bytes]]  # rising byte ranges that a decoder must not see, and what goes in their place
-    frame: NotRequired[Box]  # where a GIF's first frame lies on its canvas, or what an AVIF or a HEIC is cropped to
+    frame: NotRequired[Box]  # where a GIF's first frame lies on its canvas
+    crop: NotRequired[Box]  # the part of an AVIF or a HEIC that is shown
+    colour: NotRequired[Colour]
+    limited_grey: NotRequired[bool]  # whether an AVIF has luma alone, which runs from 16 to 235
+    rare: NotRequired[str]  # its name with the features that some decoders lack, such as "TILED 12-BIT TIFF"
     spare_channel: NotRequired[bool]  # whether a TIFF's extra channel is not alpha, but a saved selection or the like
     premultiplied: NotRequired[bool]  # whether an AVIF's or a HEIC's colours are stored multiplied by alpha
 
@@ -44,7 +48,8 @@ class Decoded(TypedDict):
     alpha: bool  # whether the last channel is straight alpha that may be below 255; otherwise a fourth is padding
     orientation: int  # the EXIF orientation, 1 to 8, that is still to be applied
     blue_first: NotRequired[bool]  # whether the colours are in the order BGR
-    hdr: NotRequired[Colour]  # set by the core, where the levels are still to be tone-mapped
+    crop: NotRequired[Box]  # the core adds this and the next from the file's `Container`
+    colour: NotRequired[Colour]
 
 
 @final

@@ -80,6 +80,7 @@ class Planner:
         self.hidden_size = hidden_size
         self.opener = Opener(host, request, limits)
         self._digests: dict[int, Hashable] = {}
+        self._uncropped = 0
 
     async def open(self, items: Sequence[Item], hashing: bool) -> None:
         """Give each item its content and its header. An item that is only a uuid takes them from an earlier one."""
@@ -240,6 +241,10 @@ class Planner:
         if kind == "image":
             header = await file.header()
             media = Media(kind, header["width"], header["height"])
+            if (found := await file.container()) and "crop" in found:  # what is cropped away is decoded too
+                self._uncropped += (stored := found["width"] * found["height"])
+                self.limits.check("image_pixels", stored, f"{where} holds {found['width']}×{found['height']} pixels")
+                self.limits.check("request_pixels", self._uncropped, f"the files hold {self._uncropped:,} pixels")
         else:
             video = await file.video(where)
             media = Media(kind, video.width, video.height, video.times, frame_rate(video.times))

@@ -38,6 +38,7 @@ _FAILURES = {
     "type": ("invalid_source", "it must be a path, a URL, a file's bytes, a picture object or an array of bytes"),
     "unknown": ("not_an_image", "it is not an image or a video in any known format"),
     "video": ("not_an_image", 'it is a video ({detail}), not an image: give it in a part of the type "video"'),
+    "levels": ("invalid_source", "{detail}: scale it to levels from 0 to 255, and convert it to mode L"),
     "unsupported": (
         "unsupported_format",
         "{detail} cannot be decoded here: convert it to JPEG, PNG or MP4, "
@@ -84,7 +85,8 @@ class Opened:
 
     async def header(self) -> Header:
         if found := await self.container():
-            return pictures.upright(found["width"], found["height"], found["orientation"])
+            *_, width, height = found.get("crop") or (found["width"], found["height"])
+            return pictures.upright(width, height, found["orientation"])
         assert self._header
         return self._header
 
@@ -100,8 +102,19 @@ class Opened:
         found = await self.container()
         if found and not found["complete"]:
             raise HostFailure("incomplete")
-        decoded = await self.host.decode(self.ref, found)
-        decoded["orientation"] = (found and found["orientation"]) or decoded["orientation"]
+        try:
+            decoded = await self.host.decode(self.ref, found)
+        except HostFailure as failure:
+            # Decoders report a feature that they lack as they report damage.
+            if failure.kind == "damaged" and found and "rare" in found:
+                raise HostFailure("unsupported", found["rare"]) from None
+            raise
+        if found:
+            decoded["orientation"] = found["orientation"] or decoded["orientation"]
+            if "crop" in found:
+                decoded["crop"] = found["crop"]
+            if "colour" in found:
+                decoded["colour"] = found["colour"]
         return decoded
 
     async def video(self, where: str) -> Video:
@@ -221,6 +234,8 @@ def _embedded(text: str, is_url: bool, where: str) -> bytes:
 
 
 def _pixels(array: Any, planes: bool, where: str) -> Tensor:
+    if str(array.dtype) == "torch.uint8":
+        array = array.cpu().numpy()
     shape = tuple(array.shape)
     if str(array.dtype) != "uint8":
         raise InputError("invalid_source", f"{where}: an array of pixels must be uint8, not {array.dtype}")

@@ -50,8 +50,8 @@ class Component(NamedTuple):
     length: int  # samples in a row
 
 
-def is_hdr(colour: Colour | None) -> bool:
-    return bool(colour and colour["transfer"] in (PQ, HLG))
+def is_hdr(colour: Colour) -> bool:
+    return colour["transfer"] in (PQ, HLG)
 
 
 class Colours:

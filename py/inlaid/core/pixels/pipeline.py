@@ -11,9 +11,9 @@ from inlaid.core.host.values import HostFailure, Tensor
 from inlaid.core.media.items import Item, missing
 from inlaid.core.media.sources import Opened, explain
 from inlaid.core.media.video import Frames
-from inlaid.core.pixels.colour import Colours
+from inlaid.core.pixels.colour import Colours, is_hdr
 from inlaid.core.pixels.packing import pack
-from inlaid.core.pixels.raster import Raster, Rasters
+from inlaid.core.pixels.raster import Raster, Rasters, cropped
 from inlaid.core.progress import Progress
 from inlaid.errors import InputError
 
@@ -106,8 +106,10 @@ class PixelPipeline:
             given, raster = decoded["samples"], await self.colours.from_planes(decoded)
         else:
             given, raster = decoded["pixels"], await self.rasters.opaque(decoded, planes)
-            if "hdr" in decoded:
-                raster = await self.colours.tone_map(raster, decoded["hdr"])
+            if "colour" in decoded and is_hdr(decoded["colour"]):
+                raster = await self.colours.tone_map(raster, decoded["colour"])
+            if "crop" in decoded:
+                raster = cropped(raster, *decoded["crop"])
         raster = await self.rasters.upright(raster, decoded["orientation"])
         size = len(raster.cells), len(raster.rows)
         if _is_clip(item):  # its pixels may not be square, and a recording may change size part-way

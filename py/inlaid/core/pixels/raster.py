@@ -106,7 +106,7 @@ class Rasters:
             parent = await self.render(picture.parent, done)
             step, *arguments = picture.step
             if step == "crop":
-                done[picture] = _crop(parent, picture, *arguments)
+                done[picture] = cropped(parent, arguments[0], arguments[1], picture.width, picture.height)
             elif step == "pad":
                 done[picture] = await self._pad(parent, picture, *arguments)
             else:
@@ -246,5 +246,5 @@ def _along(raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array |
     return "unpack", feeds
 
 
-def _crop(raster: Raster, kept: Picture, left: int, top: int) -> Raster:
-    return raster._replace(rows=raster.rows[top : top + kept.height], cells=raster.cells[left : left + kept.width])
+def cropped(raster: Raster, left: int, top: int, width: int, height: int) -> Raster:
+    return raster._replace(rows=raster.rows[top : top + height], cells=raster.cells[left : left + width])

@@ -12,11 +12,11 @@ from support.pictures import cases, finish
 
 NAMED = {case.name: case for case in cases()}
 # Pillow itself cannot open these.
-UNOPENED = ("huge-text.png", "bad-text-checksum.png")
+UNOPENED = ("huge-text.png", "bad-text-checksum.png", "cropped-alpha.avif")
 OPENED = [case for case in cases() if case.failure is None and case.format != "HEIC" and case.name not in UNOPENED]
-# Loading discards what these need: the low byte of a sample, a frame's place, the meaning of zero, a crop.
-LOST_BY_LOADING = ("rgb-key-16", "small-first-frame", "alpha-left-at-zero", "grey-16-white-is-zero", "cropped")
-LOST_BY_LOADING += ("rgb-16-planes",)  # which Pillow misreads
+# Loading discards what these need: the low byte of a sample, a frame's place, an unused alpha, a crop.
+LOST_BY_LOADING = ("rgb-key-16", "small-first-frame", "alpha-left-at-zero", "cropped")
+LOST_BY_LOADING += ("rgb-16-planes",)  # which Pillow misreads, and which is then refused
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # `Image.open` warns of damaged EXIF
 
@@ -55,6 +55,22 @@ def test_every_mode_gives_its_levels(mode):
         route = {"La": "LA", "RGBa": "RGBA", "PA": "P", "LAB": "RGB", "HSV": "RGB"}.get(mode, "L")
         image = Image.fromarray(levels).convert(route).convert(mode)
     assert np.abs(finish(decode(image)).astype(int) - levels[..., None]).max() <= (1 if mode == "LAB" else 0)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.float32([0, 0.5, 1]), np.float32([-90, 90]), np.float32([0, 4000]), np.float32([np.nan]), [0, 1 << 20]],
+)
+def test_numbers_that_are_no_levels_are_refused(values):
+    with pytest.raises(HostFailure, match=r"levels.*mode [FI] holds values from"):
+        decode(Image.fromarray(np.array([values], getattr(values, "dtype", np.int32))))
+
+
+def test_a_planar_tiff_that_pillow_has_garbled_is_refused():
+    image = opened("rgb-16-planes.tif")
+    image.load()
+    with pytest.raises(HostFailure, match="planar TIFF; pass its file"):
+        decode(image)
 
 
 def test_integers_above_255_are_16_bit():

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from inlaid.core.host.values import Box, HostFailure
+from inlaid.core.host.values import HostFailure
 from inlaid.core.media.formats.reading import EndsEarly, Reader
 
 
@@ -47,16 +47,16 @@ async def edit_lists(file: Reader) -> dict[int, EditList]:
         """The number after a header's two dates: the movie's timescale, or a track's id."""
         return await file.number(">I", header.start + (20 if await file.number("B", header.start) else 12))
 
-    movie, found = await _child(file, Span(b"", 0, file.size), b"moov"), {}
-    inside = await _boxes(file, movie.start, movie.end)
+    movie, found = await child(file, Span(b"", 0, file.size), b"moov"), {}
+    inside = await children(file, movie)
     try:
         for track in (box for box in inside if box.kind == b"trak"):
-            for edts in await _children(file, track, b"edts"):
-                segments = [own for box in await _children(file, edts, b"elst") for own in await _segments(file, box)]
+            for edts in await children(file, track, b"edts"):
+                segments = [own for box in await children(file, edts, b"elst") for own in await _segments(file, box)]
                 if segments and any(box.kind == b"mvex" for box in inside):  # fragments run past the stated end
                     segments[-1] = (0, *segments[-1][1:])
-                timescale = await after_dates(await _child(file, movie, b"mvhd"))
-                number = await after_dates(await _child(file, track, b"tkhd"))
+                timescale = await after_dates(await child(file, movie, b"mvhd"))
+                number = await after_dates(await child(file, track, b"tkhd"))
                 whole = not timescale or all(start < 0 for _, start, _ in segments)
                 found[number] = EditList(edts.start - 4, timescale or 1, [(0, 0, 1.0)] if whole else segments)
     except EndsEarly:
@@ -71,63 +71,12 @@ async def _segments(file: Reader, elst: Span) -> list[tuple[int, int, float]]:
     return [(length, start, speed / 65536) for length, start, speed in entries]
 
 
-async def _children(file: Reader, parent: Span, kind: bytes, skip: int = 0) -> list[Span]:
-    return [box for box in await _boxes(file, parent.start + skip, parent.end) if box.kind == kind]
+async def children(file: Reader, parent: Span, kind: bytes | None = None, skip: int = 0) -> list[Span]:
+    """The boxes of a kind, or all, in a box whose first `skip` bytes are fields of its own."""
+    return [box for box in await _boxes(file, parent.start + skip, parent.end) if kind in (None, box.kind)]
 
 
-async def _child(file: Reader, parent: Span, kind: bytes, skip: int = 0) -> Span:
-    for box in await _children(file, parent, kind, skip):
+async def child(file: Reader, parent: Span, kind: bytes, skip: int = 0) -> Span:
+    for box in await children(file, parent, kind, skip):
         return box
     raise HostFailure("damaged", f"it has no {kind.decode()} box")
-
-
-async def primary_picture(file: Reader) -> tuple[Box | None, bool]:
-    """The part of the primary item that is shown, and whether it is then turned on its side.
-
-    Header libraries give the first or the largest size in the file, which may be a tile's, and miss the rotation.
-    """
-    shown: Box | None = None
-    sideways = False
-    for kind, start, _ in await _primary_properties(file):
-        if kind == b"ispe" and not shown:
-            shown = 0, 0, await file.number(">I", start + 4), await file.number(">I", start + 8)
-        elif kind == b"clap" and shown:
-            parts = await file.fields(">4IiIiI", start)
-            width, height, x, y = (over / (under or 1) for over, under in zip(parts[::2], parts[1::2], strict=True))
-            shown = int((shown[2] - width) / 2 + x), int((shown[3] - height) / 2 + y), round(width), round(height)
-        elif kind == b"irot":
-            sideways = bool(await file.number("B", start) & 1)
-    return shown, sideways
-
-
-async def is_premultiplied(file: Reader) -> bool:
-    """Whether an item's reference says that its colours have been multiplied by its alpha."""
-    start, end = 0, file.size
-    for kind in (b"meta", b"iref", b"prem"):
-        if not (found := [box for box in await _boxes(file, start, end) if box.kind == kind]):
-            return False
-        start, end = found[0].start + 4, found[0].end  # after its version
-    return True
-
-
-async def _primary_properties(file: Reader) -> list[Span]:
-    async def item_id(box: Span, at: int) -> tuple[int, int]:
-        """An id, which is longer in later versions of a box, and where it ends."""
-        layout, size = (">I", 4) if await file.number("B", box.start) else (">H", 2)
-        return await file.number(layout, at), at + size
-
-    meta = await _child(file, Span(b"", 0, file.size), b"meta")
-    pitm, iprp = await _child(file, meta, b"pitm", 4), await _child(file, meta, b"iprp", 4)
-    ipco, ipma = await _child(file, iprp, b"ipco"), await _child(file, iprp, b"ipma")
-    primary, _ = await item_id(pitm, pitm.start + 4)
-    properties = await _boxes(file, ipco.start, ipco.end)
-    code, size, mask = ("H", 2, 0x7FFF) if await file.number(">I", ipma.start) & 1 else ("B", 1, 0x7F)
-    at = ipma.start + 8
-    while at < ipma.end:
-        item, at = await item_id(ipma, at)
-        count = await file.number("B", at)
-        if item == primary:
-            indices = [index & mask for index in await file.fields(f">{count}{code}", at + 1)]
-            return [properties[index - 1] for index in indices if 0 < index <= len(properties)]
-        at += 1 + count * size
-    return []

@@ -4,9 +4,9 @@ import re
 import struct
 from collections.abc import Awaitable, Callable
 
-from inlaid.core.host.pictures import Container, Header
+from inlaid.core.host.pictures import Colour, Container, Header
 from inlaid.core.host.values import HostFailure
-from inlaid.core.media.formats import boxes, tiff
+from inlaid.core.media.formats import heif, tiff
 from inlaid.core.media.formats.reading import EndsEarly, Reader
 
 _SIGNATURES = {
@@ -32,6 +32,8 @@ _PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"}
 _JPEG_METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}
 _JPEG_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _JPEG_MARKER = rb"\xff[^\x00\x01\xd0-\xd8\xff]"
+_COMPRESSIONS = {1, 2, 3, 4, 5, 7, 8, 32773, 32946}  # of TIFF, which every decoder has
+_RARE_COMPRESSIONS = {6: "OLD JPEG", 34712: "JPEG 2000", 34925: "LZMA", 50000: "ZSTANDARD", 50001: "WEBP"}
 _STRIDE = 1 << 14  # bytes that a search takes at a time
 _MOST_EXIF = 1 << 20
 
@@ -99,6 +101,9 @@ async def _png(file: Reader, found: Container) -> bool:
             found["width"], found["height"] = await file.fields(">2I", start + 8)
         elif kind not in _PNG_PIXEL_CHUNKS:
             _edit(found, start, at)
+        if kind == b"cICP" and length == 4:
+            primaries, transfer = await file.fields("2B", start + 8)
+            found["colour"] = Colour(primaries=primaries, transfer=transfer, matrix=0, full_range=True)
         if kind == b"eXIf":
             await _take_exif(file, found, start + 8, at - 4)
     return at <= file.size
@@ -197,28 +202,23 @@ async def _tiff(file: Reader, found: Container) -> bool:
         raise HostFailure("unsupported", "LAB TIFF")
     if await tag(262) == (6,) and await tag(259) not in ((6,), (7,)):  # libvips converts it only inside JPEG
         raise HostFailure("unsupported", "YCBCR TIFF")
+    planar, (bits, *_) = await tag(284) == (2,) and await tag(277) > (1,), await tag(258) or (1,)
+    if planar and await tag(277) == (2,):  # decoders take the alpha for a colour
+        raise HostFailure("unsupported", "PLANAR GREY TIFF WITH ALPHA")
+    (compression, *_) = await tag(259) or (1,)
+    features = {
+        "TILED": await tag(322),
+        "PLANAR": planar,
+        f"{bits}-BIT": bits not in (1, 8),
+        "ALPHA": await tag(338) and await tag(262) != (2,),
+        _RARE_COMPRESSIONS.get(compression, f"COMPRESSION {compression}"): compression not in _COMPRESSIONS,
+    }
+    if rare := [name for name, present in features.items() if present]:
+        found["rare"] = " ".join([*rare, "TIFF"])
     found["width"], found["height"] = (*await tag(256), 0)[0], (*await tag(257), 0)[0]
     found["orientation"], found["spare_channel"] = await tiff.orientation(file), (await tag(338))[:1] == (0,)
     strips = zip(await tag(273, 324), await tag(279, 325), strict=False)
     return all(start + length <= file.size for start, length in strips)
-
-
-async def _heif(file: Reader, found: Container) -> bool:
-    """Its decoder turns it, by its own properties and never by its EXIF."""
-    # An animation also holds its first frame as a still picture, and libvips opens only files that claim to be one.
-    if await file.some(8, 4) == b"avis":
-        _edit(found, 8, 12, b"avif")
-    whole = await boxes.are_whole(file)
-    try:
-        shown, sideways = await boxes.primary_picture(file)
-    except HostFailure:
-        if whole:
-            raise
-        return False
-    if shown:
-        found["frame"], found["premultiplied"] = shown, await boxes.is_premultiplied(file)
-        found["width"], found["height"] = (shown[3], shown[2]) if sideways else shown[2:]
-    return whole
 
 
 _WALKS: dict[str, Callable[[Reader, Container], Awaitable[bool]]] = {
@@ -228,6 +228,6 @@ _WALKS: dict[str, Callable[[Reader, Container], Awaitable[bool]]] = {
     "WEBP": _webp,
     "BMP": _bmp,
     "TIFF": _tiff,
-    "AVIF": _heif,
-    "HEIC": _heif,
+    "AVIF": heif.walk,
+    "HEIC": heif.walk,
 }
