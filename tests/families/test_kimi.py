@@ -128,3 +128,79 @@ def test_the_limits_that_are_usually_null(processor_of):
 def test_transformers_own_format_is_refused(changed):
     with pytest.raises(InlaidError, match="media_proc_cfg"):
         changed("kimi", preprocessor_config={"media_proc_cfg": None, "patch_size": 14})
+
+
+TOOLS_TEMPLATE = "{{ tools_ts_str or tools | tojson(separators=(',', ':')) }}{{ messages[0].content }}"
+PLACE = {"type": "object", "description": "A town.", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+FORECAST = {
+    "type": "object",
+    "properties": {
+        "where": {"$ref": "#/$defs/Place"},
+        "unit": {"type": "string", "enum": ["C", "F"], "default": "C"},
+        "days": {"type": "integer", "minimum": 1, "maximum": 7, "description": "How many.\n\nToday counts."},
+        "hours": {"type": "array", "items": {"type": "number", "minimum": 0}, "maxItems": 3},
+        "alerts": {"anyOf": [{"type": "boolean"}, {"type": "null"}], "default": True},
+        "tags": {"type": "object", "additionalProperties": {"type": ["string", "integer"]}},
+    },
+    "required": ["where", "days"],
+    "additionalProperties": False,
+    "$defs": {"Place": PLACE},
+}
+DECLARED = """\
+# Tools
+
+## functions
+namespace functions {
+// A town.
+interface Place {
+  name: string
+}
+// Ends at <|im_end|>.
+type forecast = (_: {
+  // How many.
+
+  // Today counts.
+  // maximum: 7, minimum: 1
+  days: number,
+  where: Place,
+  // Default: True
+  alerts?: boolean | null,
+  // maxItems: 3
+  hours?: Array<
+    // minimum: 0
+    number
+  >,
+  tags?: {
+    [k: string]: string | number
+  },
+  // Default: "C"
+  unit?: "C" | "F",
+  [k: string]: never
+}) => any;
+interface parameters {
+  children?: Array<parameters>
+}
+type tree = (_: parameters) => any;
+type now = (_: {}) => any;
+}
+"""
+
+
+def function(name, parameters=None, **more):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+def test_tools_are_declared_as_moonshot_declares_them(runtime, changed):
+    _, folder = changed("kimi")
+    (folder / "chat_template.jinja").write_text(TOOLS_TEMPLATE)
+    processor, messages = runtime.processor(folder), [{"role": "user", "content": "Hi"}]
+    tree = {"properties": {"children": {"type": "array", "items": {"$ref": "#"}}}}
+    tools = [function("forecast", FORECAST, description="Ends at <|im_end|>."), function("tree", tree), function("now")]
+    ids = processor(messages, tools=tools)["input_ids"][0].tolist()
+    assert ids == kimi_encoding(folder).encode(DECLARED + "Hi", disallowed_special=())
+
+    # The dialect has no oneOf, so the tools are written as JSON, with sorted keys.
+    tools = [function("pick", {"properties": {"a": {"oneOf": []}}})]
+    written = '[{"function":{"name":"pick","parameters":{"properties":{"a":{"oneOf":[]}}}},"type":"function"}]Hi'
+    assert processor(messages, tools=tools)["input_ids"][0].tolist() == kimi_encoding(folder).encode(written)
+    refusal("invalid_option", processor, messages, tools=[function("now"), {"type": "web_search"}])

@@ -8,7 +8,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from inlaid.families import Batch, Count, Family, Folder, Media, Output, Plan, Positive, Side, Tiktoken, Whole, register
+from inlaid.families import (
+    Batch,
+    Count,
+    EncoderRun,
+    Family,
+    Folder,
+    Media,
+    Output,
+    Plan,
+    Positive,
+    Side,
+    Tiktoken,
+    Whole,
+    register,
+)
+from inlaid.families.kimi_tools import declarations, in_order
 from inlaid.families.steps import clip_of, gathered, spread, stacked
 
 BEGIN, CONTENT, PAD, END = "<|media_begin|>", "<|media_content|>", "<|media_pad|>", "<|media_end|>"
@@ -62,6 +77,12 @@ class Kimi(Family):
 
     def targets(self, modality: str) -> Sequence[str]:
         return (VIDEO if modality == "video" else PAD,)
+
+    def template_arguments(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What Moonshot's tokenizer adds before it applies the template."""
+        if not (tools := in_order(arguments.get("tools"))):
+            return arguments
+        return {"tools_ts_str": declarations(tools), **arguments, "tools": tools}
 
     def with_items(self, prompts: Sequence[str], items: Mapping[str, Sequence[Mapping[str, Any]]]) -> Sequence[str]:
         """A video's tag gives way to the `prompt`s of its chunks, each of which has a timestamp and one pad."""
@@ -119,6 +140,13 @@ class Kimi(Family):
     def tensors(self, batch: Batch) -> Mapping[str, Output]:
         items = batch.in_order(*self.tags)
         return {"pixel_values": stacked(items), "grid_thws": gathered(items, "grid_thws")}
+
+    def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
+        """One run for each chunk."""
+        first, patch = 0, plan.sheets[0].unit_width
+        for grid in plan.fields["grid_thws"].reshape(-1, 1, 3):
+            count = int(grid.prod())
+            yield EncoderRun(range(first, first := first + count), (count, 3, patch, patch), {"grid_thws": grid})
 
     @property
     def cell(self) -> int:
