@@ -36,16 +36,9 @@ def test_the_same_bytes(name, javascript, processor_of, folder_of):
     ("name", "planes"), [("kimi", "yuv420p"), ("qwen3", "yuv420p"), ("smolvlm2", "yuv420p"), ("qwen3", "gbrp")]
 )
 def test_a_video_file(name, planes, javascript, processor_of, folder_of):
-    """Decoders may differ by a few levels. Which frames are kept, and their times, may not."""
     messages = [user({"type": "video", "video": make_video(40, rate=10, rotation=90, planes=planes)})]
     theirs = javascript.processor(folder_of(name))
-    if javascript.name == "node" and not (ROOT / "node_modules/@mediabunny/server").exists():
-        with pytest.raises(InputError, match="npm install mediabunny"):
-            theirs(messages)
-        pytest.skip("Node's optional video decoder is not installed")
-    found, right = theirs(messages), processor_of(name)(messages)
-    for key, value in right.items():
-        np.testing.assert_allclose(found[key], value, rtol=0, atol=8 / 127.5 * (value.dtype == np.float32), strict=True)
+    assert_same(theirs(messages), processor_of(name)(messages))
     theirs.dispose()
 
 

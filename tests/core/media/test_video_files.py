@@ -2,6 +2,8 @@
 
 import io
 import platform
+import shutil
+import subprocess
 import sys
 from fractions import Fraction
 from functools import cache
@@ -266,3 +268,22 @@ def test_without_pyav_the_failure_names_the_extra(in_python, monkeypatch):
     data = make_video(1)
     monkeypatch.setitem(sys.modules, "av", None)
     assert "inlaid[video]" in refusal("unsupported_format", in_python, data).message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_tone_mapping_is_ffmpegs_mobius(in_python, transfer, tmp_path):
+    def ffmpeg(*arguments):
+        return subprocess.run(["ffmpeg", "-v", "error", *arguments], capture_output=True, check=True).stdout
+
+    if not (shutil.which("ffmpeg") and b"zscale" in ffmpeg("-filters")):
+        pytest.skip("needs FFmpeg with zscale")
+    clip, exact = tmp_path / "hdr.webm", "npl=203:agamma=0"
+    to_hdr = f"format=gbrpf32le,zscale=tin=bt709:pin=bt709:t={transfer}:p=bt2020:m=bt2020nc:r=limited:{exact}"
+    tags = ["-color_trc", transfer, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"]
+    ffmpeg("-i", ROOT / "tests/data/photos/coffee.png", "-vf", f"{to_hdr},format=yuv420p10le", *tags, clip)
+    curve = "tonemap=mobius:param=0.5:desat=0:peak=4.926"
+    to_sdr = f"zscale=t=linear:{exact},format=gbrpf32le,zscale=p=bt709,{curve},zscale=t=bt709:agamma=0,format=gbrp"
+    theirs = np.frombuffer(ffmpeg("-i", clip, "-vf", to_sdr, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"), np.uint8)
+    difference = np.abs(in_python(clip.read_bytes()).frames.reshape(-1) - theirs)
+    assert difference.max() <= 5 and difference.mean() < 0.1

@@ -234,8 +234,6 @@ def _embedded(text: str, is_url: bool, where: str) -> bytes:
 
 
 def _pixels(array: Any, planes: bool, where: str) -> Tensor:
-    if str(array.dtype) == "torch.uint8":
-        array = array.cpu().numpy()
     shape = tuple(array.shape)
     if str(array.dtype) != "uint8":
         raise InputError("invalid_source", f"{where}: an array of pixels must be uint8, not {array.dtype}")
