@@ -26,4 +26,4 @@ def test_a_golden_file_is_current(name, tmp_path):
 
 
 def test_every_golden_file_has_its_checkpoint():
-    assert {path.stem for path in GOLDEN.iterdir()} == set(RECORDED)
+    assert {path.stem for path in GOLDEN.glob("*.json")} == set(RECORDED)

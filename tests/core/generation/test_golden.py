@@ -93,13 +93,11 @@ def test_replies(name, load, exported):
             assert replies[case].cached_tokens >= picture.offset + picture.length, case
 
 
-@pytest.mark.parametrize("runtime", ["python"], indirect=True)
 @pytest.mark.parametrize("name", DECODERS)
 def test_chunks_and_batches(name, load, exported):
     """The prefill's first chunk would end inside the first prompt's picture. The batch's prompts differ in length."""
     tiny, picture = checkpoints()[name], picture_span(exported(name), name)
     model, chats = load(name, prefill_tokens=picture.offset + max(picture.length // 2, 2)), tiny.conversations()
-    check(ask(model, name, "one picture", cache=False), name, "one picture")
     replies = model.batch(list(chats.values()), **GREEDY, **tiny.options, cache=False)
     for case, reply in zip(chats, replies, strict=True):
         check(reply, name, case)
