@@ -47,7 +47,7 @@ def test_every_setting_does_on_a_part_what_it_does_on_the_call(name, folder_of):
         for setting, hint in family.names().items():
             given = {setting: another(getattr(family, setting), hint)}
             if setting in family.per_call:
-                assert setting in refusal("invalid_message", processor, [user(part | given)]).message
+                assert setting in refusal("invalid_message", processor, [user(part | {setting: 1})]).message
             elif setting != "max_image_tokens":  # on a call, this is the budget that all families share
                 found = outcome(processor, part | given)
                 assert found == outcome(processor, part, **given), setting
