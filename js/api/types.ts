@@ -114,6 +114,8 @@ export interface Progress {
   /** 0 for a download of unknown size. */
   total: number;
   file?: string;
+  /** For a download, the bytes of all the load's files. The weights join the total together, after the settings. */
+  overall?: { done: number; total: number };
 }
 
 export interface CallOptions {

@@ -1,5 +1,7 @@
 """What happens around the worker: its death, its memory, and the thread that it leaves free."""
 
+import shutil
+
 import pytest
 
 from support import runtimes
@@ -129,3 +131,16 @@ def test_results_are_plain_data_and_arguments_are_left_alone(javascript, tiny_fo
         len(png()),
         4,
     ]
+
+
+def test_a_loads_progress_has_an_overall_total(chromium, tiny_folder, tmp_path):
+    source = """async (url) => {
+        const events = [];
+        await (await inlaid.Model.fromPretrained(url, { onProgress: (event) => events.push(event) })).dispose();
+        return events.filter(({ stage }) => stage === "download");
+    }"""
+    events = chromium.run(source, folder := shutil.copytree(tiny_folder, tmp_path / "model"))
+    size = sum((folder / name).stat().st_size for name in {event["file"] for event in events})
+    assert {event["overall"]["total"] for event in events if event["file"].startswith("onnx/")} == {size}
+    done = [event["overall"]["done"] for event in events]
+    assert done == sorted(done) and done[-1] == size

@@ -12,11 +12,15 @@ export interface Watch {
   report(progress: Progress): void;
 }
 
+export type Wanted = [name: string, key: string, tag: string, size: number];
+
 /** So that two models which load at once download a file once. */
 const turns = new Queues<string>();
 
 export class Folder {
   readonly #transfers = new Map<string, Transfer>();
+  /** The bytes that have come of each file in this load, and its size. */
+  readonly #bytes = new Map<string, { done: number; total: number }>();
 
   constructor(
     private readonly system: System,
@@ -44,19 +48,34 @@ export class Folder {
     }
   }
 
-  download(commit: string | null, [name, key, tag]: [string, string, string], seconds: number, watch: Watch) {
+  /** Counts files towards the overall total before any of them starts. */
+  expect(files: Wanted[]): void {
+    for (const [name, , , total] of files) if (!this.#bytes.has(name)) this.#bytes.set(name, { done: 0, total });
+  }
+
+  #report(file: string, done: number, total: number, watch: Watch): void {
+    // A compressed answer has more bytes than its header says, or says nothing.
+    this.#bytes.set(file, { done, total: Math.max(done, total, this.#bytes.get(file)?.total ?? 0) });
+    const sum = (key: "done" | "total") => [...this.#bytes.values()].reduce((bytes, own) => bytes + own[key], 0);
+    watch.report({ stage: "download", file, done, total, overall: { done: sum("done"), total: sum("total") } });
+  }
+
+  download(commit: string | null, [name, key, tag]: Wanted, seconds: number, watch: Watch) {
     const { downloads } = this.system;
     const url = this.#cached(key);
     return turns.run(url, async (): Promise<Answer> => {
       const kept = await downloads.get(url);
-      if (tag && kept?.tag === tag) return { status: 200, file: kept.file };
+      if (tag && kept?.tag === tag) {
+        this.#bytes.delete(name);
+        return { status: 200, file: kept.file };
+      }
       const transfer = this.#transfers.get(key) ?? new Transfer(() => downloads.draft(url));
       this.#transfers.set(key, transfer);
       const deadline = new Deadline(seconds, watch.signal);
       return transfer.attempt(
         (headers) => this.#request(commit, name, "GET", headers, deadline),
         deadline,
-        (done, total) => watch.report({ stage: "download", file: name, done, total }),
+        (done, total) => this.#report(name, done, total, watch),
       );
     });
   }

@@ -3,7 +3,7 @@
 import { Copied, Held } from "../bridge/wire";
 import { Queues } from "../queue";
 import type { Stored, System } from "../system";
-import type { Folder, Watch } from "./folder";
+import type { Folder, Wanted, Watch } from "./folder";
 
 const noteTurns = new Queues<string>();
 /** The cache's entries are named by URLs. This one is never fetched. */
@@ -23,7 +23,8 @@ export function loadingServices({ downloads }: System, watch: Watch) {
     ask_files: (folder: Folder, commit: string | null, names: string[], seconds: number) =>
       Promise.all(names.map((name) => folder.ask(commit, name, seconds, watch))),
 
-    async download_files(folder: Folder, commit: string | null, files: [string, string, string][], seconds: number) {
+    async download_files(folder: Folder, commit: string | null, files: Wanted[], seconds: number) {
+      folder.expect(files);
       const answers = await Promise.all(files.map((file) => folder.download(commit, file, seconds, watch)));
       watch.signal.throwIfAborted();
       return answers.map((answer) => ({ ...answer, file: modelFile(answer.file) }));

@@ -45,9 +45,9 @@ class NativeHost(Graphs, Tasks, Videos):
         return store.ask(commit, names, seconds)
 
     async def download_files(
-        self, store: Repository, commit: str | None, files: Sequence[tuple[str, str, str]], seconds: float
+        self, store: Repository, commit: str | None, files: Sequence[tuple[str, str, str, int]], seconds: float
     ) -> list[Answer]:
-        return store.download(commit, [name for name, _, _ in files])
+        return store.download(commit, [name for name, *_ in files])
 
     async def abandon_downloads(self, store: Repository) -> None:
         """huggingface_hub clears up after itself."""

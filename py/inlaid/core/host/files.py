@@ -89,11 +89,12 @@ class Files(Protocol):
         """Request each file's headers once, at `commit` or else at the store's revision."""
 
     async def download_files(
-        self, store: Ref, commit: str | None, files: Sequence[tuple[str, str, str]], seconds: float
+        self, store: Ref, commit: str | None, files: Sequence[tuple[str, str, str, int]], seconds: float
     ) -> list[Answer]:
-        """Try once to get each (name, key, tag) into the cache, unless it is there with that tag.
+        """Try once to get each (name, key, tag, size) into the cache, unless it is there with that tag.
 
         `seconds` bounds a silence. A download that was cut goes on where it stopped, until `abandon_downloads`.
+        The size is only for reports of progress, and is 0 where it is not known.
         """
 
     async def abandon_downloads(self, store: Ref) -> None: ...

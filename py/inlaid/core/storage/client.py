@@ -65,8 +65,8 @@ class Client:
 
         return await self._persist(request, commit, names, forbidden)
 
-    async def download(self, commit: str | None, files: Mapping[str, tuple[str, str]]) -> list[Answer]:
-        """`files` has each name's key and tag."""
+    async def download(self, commit: str | None, files: Mapping[str, tuple[str, str, int]]) -> list[Answer]:
+        """`files` has each name's key, tag and size."""
 
         async def request(pending: list[str]) -> list[Answer]:
             wanted = [(name, *files[name]) for name in pending]

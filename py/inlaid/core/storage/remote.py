@@ -170,7 +170,9 @@ class Remote(Snapshot):
         return sha256(repr(sorted(marks)).encode()).hexdigest()[:24]
 
     async def _download(self, wanted: Mapping[str, tuple[str, str]]) -> dict[str, ModelFile]:
-        answers = dict(zip(wanted, await self._client.download(self.commit, wanted), strict=True))
+        known = {name: entry["size"] for name, entry in self._files.items() if entry}
+        sized = {name: (*own, known.get(name) or 0) for name, own in wanted.items()}
+        answers = dict(zip(wanted, await self._client.download(self.commit, sized), strict=True))
         for name, answer in answers.items():
             if answer["status"] == 404:
                 raise self.location.changed(name)
