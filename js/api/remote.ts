@@ -9,6 +9,7 @@ import type { Location } from "./protocol";
 import type { CallOptions, Device, GraphName, LoadOptions, OnToken } from "./types";
 
 const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
+const FAMILY_MS = 60_000;
 
 export interface Description {
   device: Device;
@@ -82,8 +83,9 @@ function locate(name: string, { revision = "main", token, endpoint, offline }: L
 }
 
 async function readFamily(file: string, signal?: AbortSignal): Promise<string> {
+  const deadline = AbortSignal.any([AbortSignal.timeout(FAMILY_MS), ...(signal ? [signal] : [])]);
   try {
-    return await (await platform.read(platform.locate(file, false) as URL, signal)).text();
+    return await (await platform.read(platform.locate(file, false) as URL, deadline)).text();
   } catch (error) {
     signal?.throwIfAborted();
     throw new InlaidError("file_not_found", `cannot read the family file ${file}: ${(error as Error).message}`);

@@ -12,6 +12,9 @@ import { fromBitmap, pictures } from "./pictures";
 const cores = navigator.hardwareConcurrency;
 const threads = crossOriginIsolated ? Math.min(cores, Math.max(4, cores >> 1), 8) : 1;
 
+/** For the whole of one of the package's files. To watch for silences instead would cost WebAssembly its code cache. */
+const ASSET_MS = 600_000;
+
 const system: System = {
   post: (message, transfer) => postMessage(message, { transfer }),
 
@@ -24,7 +27,7 @@ const system: System = {
     }),
 
   asset: (url) =>
-    fetch(url).catch((cause) => {
+    fetch(url, { signal: AbortSignal.timeout(ASSET_MS) }).catch((cause) => {
       throw new Error(`${url} could not be fetched (${cause})`);
     }),
 

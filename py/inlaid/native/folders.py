@@ -183,8 +183,11 @@ def _side_by_side(request: Callable[[str], Answer], names: Sequence[str]) -> lis
 
     if len(names) == 1:  # on this thread, where an interrupt reaches it
         return [answer(names[0])]
-    with ThreadPoolExecutor(_REQUESTS, "inlaid-downloads") as pool:
+    pool = ThreadPoolExecutor(_REQUESTS, "inlaid-downloads")
+    try:
         return list(pool.map(answer, names))
+    finally:
+        pool.shutdown(wait=False)  # an interrupt does not wait for the downloads to end
 
 
 def _answer_for(error: BaseException) -> Answer:

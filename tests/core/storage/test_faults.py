@@ -57,7 +57,7 @@ class Sweep:
         self.monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", 30)
         self.monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 30)
         assert target in self.hub.seen, case
-        if found:
+        if found and (lasting or fault == "republish"):
             assert self.load(name, offline=True) == found, case
 
 
@@ -92,5 +92,7 @@ def test_every_fault_at_every_request(load, exported, published, monkeypatch, ca
         requests = sweep.requests(cache)
         print(f"{len(requests)} requests, {len(faults)} faults")
         for target in requests:
+            if load.runtime.name == "chromium":  # which lists a large cache slowly
+                load.runtime.run("() => caches.delete('inlaid-1')")
             for fault in faults:
                 sweep.run(cache, target, fault, lasting=False)

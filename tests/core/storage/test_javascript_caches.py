@@ -6,6 +6,8 @@ import time
 from hashlib import sha256
 from pathlib import Path
 
+from inlaid.export import export
+from support.checkpoints import tiny_smolvlm
 from support.conversations import png, user
 from support.hub import Hub
 from support.loads import WEIGHTS, Loader, failure, without_manifest
@@ -133,3 +135,11 @@ def test_a_cache_that_cannot_be_written_is_named(hub, exported, tmp_path):
         assert node.model(exported[0]).dtypes  # a folder on disk needs no cache
     finally:
         node.close()
+
+
+def test_tied_embeddings_download_once_for_webassembly(hub, node, tmp_path):
+    checkpoint = tiny_smolvlm(tmp_path / "tied", tie_word_embeddings=True)
+    name, load = hub.publish(export(checkpoint, tmp_path / "out", dtypes=["q8"], progress=False)), Loader(node, hub)
+    _, tokens = load(name, device="wasm")
+    assert sum(file.endswith(".onnx_data") for file in hub.downloaded()) == 1
+    assert load(name, device="cpu")[1] == tokens  # which needs the file beside each graph
