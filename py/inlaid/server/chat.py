@@ -37,8 +37,13 @@ async def list_models(request: Request) -> ModelList:
 async def retrieve_model(name: str, request: Request) -> ModelCard:
     shared = request.app.state
     check_name(name, shared.settings)
-    context = shared.model.processor.context
-    return ModelCard(id=name, created=shared.started, max_model_len=context, device=shared.model.device)
+    return ModelCard(
+        id=name,
+        created=shared.started,
+        max_model_len=shared.model.processor.context,
+        max_image_tokens=shared.settings.max_image_tokens,
+        device=shared.model.device,
+    )
 
 
 @router.post("/v1/chat/completions", responses=EVENT_STREAM)

@@ -252,6 +252,7 @@ class ModelCard(BaseModel):
     created: int
     owned_by: str = "inlaid"
     max_model_len: int | None
+    max_image_tokens: int | None
     device: str
 
 
