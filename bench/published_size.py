@@ -82,6 +82,21 @@ MODELS = {
             | sizes("min_image_tokens max_image_tokens", 64, 256),
         },
     ),
+    "Florence-2-base": (
+        "florence2",
+        {
+            "config.json": {
+                "text_config": sizes("vocab_size d_model max_position_embeddings", 51328, 768, 1024)
+                | sizes("encoder_layers encoder_attention_heads encoder_ffn_dim", 6, 12, 3072)
+                | sizes("decoder_layers decoder_attention_heads decoder_ffn_dim", 6, 12, 3072),
+                "vision_config": sizes("depths embed_dim window_size", [1, 1, 9, 1], [128, 256, 512, 1024], 12)
+                | sizes("num_heads num_groups", [4, 8, 16, 32], [4, 8, 16, 32])
+                | sizes("projection_dim max_position_embeddings", 768, 50),
+            },
+            "preprocessor_config.json": {"size": {"height": 768, "width": 768}, "image_seq_length": 577},
+            "generation_config.json": {"num_beams": 1, "early_stopping": False},
+        },
+    ),
 }
 
 
