@@ -80,4 +80,4 @@ graphs: install
 	$(BIN)/python build/graphs.py py/inlaid/core/graphs
 
 gpu-check:
-	PYTHONPATH=tests $(PYTHON) -m bench.gpu
+	PYTHONPATH=tests $(PYTHON) -m bench.gpu $(ARGS)

@@ -28,14 +28,22 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("model", nargs="?", default=SMOLVLM)
     parser.add_argument("--device", default="cuda", help="with cpu, this checks the float16 graphs and itself")
+    parser.add_argument("--dtype", default="fp16")
     arguments = parser.parse_args()
     try:
-        model = Model.from_pretrained(arguments.model, device=arguments.device, dtype="fp16")
+        model = Model.from_pretrained(arguments.model, device=arguments.device, dtype=arguments.dtype)
     except InlaidError as error:
         raise SystemExit(error) from None
     reply, features, pixels = measure(model)
     exact, exact_features, exact_pixels = measure(Model.from_pretrained(arguments.model, device="cpu", dtype="fp32"))
     again = model.generate(FIRST, **TOKENS)
+    start = perf_counter()
+    together = model.batch([FIRST] * 32, **TOKENS)
+    print(
+        f"32 chats at once: {32 * len(reply.token_ids) / (perf_counter() - start):.0f} tokens/s",
+        *model.device_notes,
+        sep="\n",
+    )
     cosine = features @ exact_features / np.linalg.norm(features) / np.linalg.norm(exact_features)
     # float16 may tip a close choice, after which two replies part for good.
     checks = {
@@ -43,6 +51,7 @@ def main():
         f"the features' cosine, {cosine:.6f}, is 0.999 or better": cosine >= 0.999,
         "the first 8 tokens are the same": reply.token_ids[:8] == exact.token_ids[:8],
         "a trimmed KV cache gives them too": again.cached_tokens > 0 and again.token_ids[:8] == exact.token_ids[:8],
+        "so does each row of a batch": all(own.token_ids[:8] == exact.token_ids[:8] for own in together),
     }
     for claim, holds in checks.items():
         print("ok    " if holds else "FAILED", claim)

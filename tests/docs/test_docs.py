@@ -2,17 +2,22 @@
 
 import base64
 import re
+import shlex
 import shutil
 import subprocess
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from inlaid import Model, Processor
+from inlaid.cli import main
 from server.harness import serving
 from support import families
 from support.conversations import noise
 from support.docs import examples
 from support.paths import PHOTOS, ROOT, SMOLVLM
+from support.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +32,7 @@ def run(blocks, **names):
     return names
 
 
-@pytest.mark.parametrize("page", ["docs/api.md", "docs/prompt-engine.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/prompt-engine.md", "docs/training.md"])
 def test_pages_whose_examples_check_themselves(page):
     blocks = examples(page, "python")
     assert all("assert" in block for block in blocks)
@@ -39,7 +44,7 @@ def test_the_readme_in_python(capsys):
     assert "coffee" in capsys.readouterr().out.lower()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/javascript.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/javascript.md", "docs/start-node.md"])
 def test_the_javascript_quick_starts(page, real_model_folder, tmp_path):
     for link, target in {"node_modules/inlaid": ROOT, "models/smolvlm": real_model_folder}.items():
         (tmp_path / link).parent.mkdir()
@@ -56,7 +61,7 @@ def test_the_families_examples(tmp_path):
     names = {"data": data, "instance": instance, "other": instance, "frames": [noise(30, 20)] * 4}
     results = []
     for name, block in zip(
-        ("janus-pro", "llava-original", "kimi"), examples("docs/families.md", "python"), strict=False
+        ("janus-pro", "llava-original", "kimi", "florence2"), examples("docs/families.md", "python"), strict=False
     ):
         results.append(
             run([block], processor=Processor.from_pretrained(families.build(name, tmp_path / name)), **names)
@@ -70,6 +75,32 @@ def test_the_servers_examples(tiny_folder):
         names = run([block.replace("http://127.0.0.1:8000", str(client.base_url).rstrip("/")) for block in clients])
     assert names["answer"].usage.completion_tokens and names["features"].shape == (20, 64)
     assert callable(run([own_app])["app"])
+
+
+def test_the_guide_to_the_server(tiny_folder):
+    (block,) = examples("docs/start-server.md", "python")
+    with serving(Model.from_pretrained(tiny_folder)) as client:
+        names = run([block.replace("http://127.0.0.1:8000", str(client.base_url).rstrip("/"))])
+    assert names["answer"].usage.completion_tokens == 32
+
+
+def test_the_guide_to_a_page(browser, tiny_folder):
+    (script,) = examples("docs/start-page.md", "js")
+    imports = '<script type="importmap">{"imports": {"inlaid": "/dist/browser.js"}}</script>'
+    html = f'<!doctype html>{imports}<input type="file"><output></output><script type="module">{script}</script>'
+    with closing(Site()) as site, closing(browser.new_page()) as page:
+        site.mounts |= {"/dist": ROOT / "dist", "/smolvlm": tiny_folder}
+        site.routes["/page"] = lambda request: request.answer(200, html.encode(), {"Content-Type": "text/html"})
+        page.goto(f"{site.url}/page")
+        page.set_input_files("input", PHOTOS / "coffee.png")
+        assert page.wait_for_selector("output[data-finished=length]", timeout=120_000).text_content()
+
+
+def test_the_command_lines_examples(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(PHOTOS, tmp_path / "photos"))
+    for line in examples("docs/cli.md", "sh")[0].splitlines():
+        assert main([*shlex.split(line)[1:], "--model", str(tiny_folder), "--max-new-tokens", "4"]) == 0
+    assert len(Path("alt.jsonl").read_text().splitlines()) == len(list(PHOTOS.glob("*.png")))
 
 
 def test_links_lead_to_files_and_headings():

@@ -84,7 +84,7 @@ def test_labels_hold_what_the_generation_marks_of_llavas_published_template_give
         pytest.skip("the published folder is not at hand")
     turns = ("user", "What is it?"), ("assistant", "A cup of 2 coffees.")
     chat = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns]
-    ours = Processor.from_pretrained(folder)(chat, return_assistant_tokens_mask=True)
+    ours = Processor.from_pretrained(folder)(chat, return_assistant_tokens_mask=True, add_special_tokens=False)
     theirs = auto("AutoTokenizer", folder).apply_chat_template(
         chat,
         chat_template=auto("AutoProcessor", folder).chat_template,
