@@ -4,7 +4,8 @@ import * as transformers from "@huggingface/transformers";
 
 const { folder, modelClass, inputs, steps } = await json(process.stdin);
 transformers.env.allowRemoteModels = false;
-const model = await transformers[modelClass].from_pretrained(folder, { dtype: "fp32" });
+const classes = { ...transformers };
+const model = await classes[modelClass].from_pretrained(folder, { dtype: "fp32" });
 
 const numbers = (tensor) => Array.from(tensor.data, Number);
 const mapValues = (object, change) => Object.fromEntries(Object.entries(object).map(([k, v]) => [k, change(v)]));
