@@ -3,7 +3,9 @@
 import io
 import math
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from functools import wraps
 
 import numpy as np
 
@@ -31,6 +33,18 @@ def frame_index(pixels):
     return sum(1 << bit for bit, level in enumerate(cells) if level > 125)
 
 
+def _on_a_thread(encode):
+    """As root, SVT-AV1 gives its thread real-time priority. A browser that inherited that would lock the cores."""
+
+    @wraps(encode)
+    def apart(*given, **options):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(encode, *given, **options).result()
+
+    return apart
+
+
+@_on_a_thread
 def make_video(
     count=30,
     *,
@@ -82,6 +96,7 @@ def make_video(
     return file.getvalue()
 
 
+@_on_a_thread
 def encoded(planes, layout, *, codec="libvpx-vp9", container="mp4", aspect=None, **colour):
     """One frame, with next to no loss. `planes` are its samples, and `colour` has the codec's H.273 code points."""
     import av

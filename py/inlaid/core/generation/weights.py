@@ -39,7 +39,7 @@ def preferences(device: Device) -> list[str]:
     """The types of our own exports that suit a device, best first."""
     order = {
         "cuda": ["fp16", "fp32", "q8", "q4f16", "q4"],
-        "webgpu": ["q8", "fp16", "fp32", "q4f16", "q4"],  # q8 is as good as fp16, and half the download
+        "webgpu": ["q8", "fp16", "fp32", "q4f16", "q4"],  # q8 is close to fp16, and half the download
     }.get(device["name"], ["int8", "fp32", "q8", "q4", "fp16", "q4f16"])
     return [dtype for dtype in order if _runs(dtype, device)]
 
