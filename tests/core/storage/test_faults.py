@@ -39,7 +39,8 @@ class Sweep:
         name, (cached, current), versions = self.prepare(cache), CACHES[cache], self.load.versions
         action = (lambda: self.hub.publish(self.folders[1 - current], name)) if fault == "republish" else fault
         self.hub.fault = lambda r: action if r == target or (lasting and r[:2] == target[:2] and r > target) else None
-        network = QUICK | {"timeout": STALL_SECONDS if fault == "stall" else 30}
+        # On a busy machine, a deadline as short as the stall's may pass for other requests too.
+        network = QUICK | ({"timeout": STALL_SECONDS, "retries": 20} if fault == "stall" else {"timeout": 30})
         self.monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", network["timeout"])
         self.monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", network["timeout"])
         self.monkeypatch.setattr("huggingface_hub.file_download._ETAG_RETRY_TIMEOUT", network["timeout"])
@@ -52,7 +53,6 @@ class Sweep:
             found = None if cached is None else versions[cached]
         else:
             assert found in versions, case
-            # On a busy machine, a deadline as short as the stall's may pass for other requests too.
             assert found == versions[current] or lasting or fault in ("republish", "stall"), case
         self.monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", 30)
         self.monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 30)
