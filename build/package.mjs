@@ -30,6 +30,20 @@ function buildEntry(source, platform, outfile) {
   return build({ ...common, platform, entryPoints: [source], outfile });
 }
 
+/** For Jest, and for versions of Node that cannot `require` an ES module. */
+function buildCommonJs(source, outfile) {
+  return build({
+    ...common,
+    platform: "node",
+    format: "cjs",
+    entryPoints: [source],
+    outfile,
+    supported: { "dynamic-import": false }, // Jest refuses it
+    define: { "import.meta.url": "moduleUrl" },
+    banner: { js: '"use strict";\nconst moduleUrl = require("node:url").pathToFileURL(__filename).href;' },
+  });
+}
+
 function buildWorker(platform, outfile) {
   return build({
     ...common,
@@ -77,7 +91,9 @@ async function writeDeclarations(folder) {
   for (const name of await filesIn(folder)) {
     // Node's own resolution, which "nodenext" follows, needs each import's extension.
     const text = await readFile(join(folder, name), "utf8");
-    await writeFile(join(folder, name), text.replace(/((?:from |import\()"\.[^"]*)"/g, '$1.js"'));
+    const importing = (extension) => text.replace(/((?:from |import\()"\.[^"]*)"/g, `$1.${extension}"`);
+    await writeFile(join(folder, name), importing("js"));
+    await writeFile(join(folder, name.replace(/ts$/, "cts")), importing("cjs"));
   }
 }
 
@@ -106,6 +122,10 @@ async function buildInto(draft) {
     buildEntry("js/index.ts", "browser", join(draft, "browser.js")),
     buildEntry("js/index.ts", "node", join(draft, "node.js")),
     buildEntry("js/transformers/index.ts", "neutral", join(draft, "transformers.js")),
+    buildEntry("js/ai-sdk/index.ts", "neutral", join(draft, "ai-sdk.js")),
+    buildCommonJs("js/index.ts", join(draft, "node.cjs")),
+    buildCommonJs("js/transformers/index.ts", join(draft, "transformers.cjs")),
+    buildCommonJs("js/ai-sdk/index.ts", join(draft, "ai-sdk.cjs")),
     buildWorker("browser", join(assets, "worker.js")),
     buildWorker("node", join(assets, "node-worker.js")),
   ]);
