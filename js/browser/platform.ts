@@ -2,23 +2,26 @@
 
 import type { Platform } from "../api/protocol";
 
+/** Next.js puts an object of its own in the place of such a URL, with a relative `href` and no origin. */
+const absolute = ({ href }: URL) => new URL(href, platform.base());
+
 export const platform: Platform = {
   base: () => globalThis.document?.baseURI ?? location.href,
 
   // Without `?no-inline`, Vite would turn a small file into a `data:` URL, which a strict CSP forbids.
   assets: () => ({
-    interpreter: new URL("./assets/python.wasm", import.meta.url).href,
-    libraries: new URL("./assets/python-libraries.bin", import.meta.url).href,
-    core: new URL("./assets/python-core.bin?no-inline", import.meta.url).href,
-    ortScript: new URL("./assets/ort.js?no-inline", import.meta.url).href,
-    ortWasm: new URL("./assets/ort.wasm", import.meta.url).href,
-    gpuScript: new URL("./assets/ort-gpu.js?no-inline", import.meta.url).href,
-    gpuWasm: new URL("./assets/ort-gpu.bin", import.meta.url).href,
+    interpreter: absolute(new URL("./assets/python.wasm", import.meta.url)).href,
+    libraries: absolute(new URL("./assets/python-libraries.bin", import.meta.url)).href,
+    core: absolute(new URL("./assets/python-core.bin?no-inline", import.meta.url)).href,
+    ortScript: absolute(new URL("./assets/ort.js?no-inline", import.meta.url)).href,
+    ortWasm: absolute(new URL("./assets/ort.wasm", import.meta.url)).href,
+    gpuScript: absolute(new URL("./assets/ort-gpu.js?no-inline", import.meta.url)).href,
+    gpuWasm: absolute(new URL("./assets/ort-gpu.bin", import.meta.url)).href,
   }),
 
   spawn(onMessage, onDeath) {
     // In a variable, so that bundlers copy the worker as it is and do not build it again.
-    const url = new URL("./assets/worker.js?no-inline", import.meta.url);
+    const url = absolute(new URL("./assets/worker.js?no-inline", import.meta.url));
     let worker: Worker | undefined;
     try {
       // A worker must come from the page's origin, but may import its code from the origin that serves the app's scripts.

@@ -4,6 +4,7 @@ import { existsSync, openAsBlob, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, sep } from "node:path";
 import { pathToFileURL } from "node:url";
+import { runInThisContext } from "node:vm";
 import { type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
 import type { Platform } from "../api/protocol";
 import { close, createGate } from "./exit";
@@ -37,6 +38,8 @@ export const platform: Platform = {
   }),
 
   spawn(onMessage, onDeath) {
+    // Under Jest, the global `process` is a copy, which neither reaches native code nor hears of the exit.
+    const process: NodeJS.Process = runInThisContext("process");
     // ONNX Runtime would otherwise report its use to its makers. Only this thread can set what native code reads.
     process.env.ORT_DISABLE_TELEMETRY ??= "1";
     const gate = createGate();
