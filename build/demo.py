@@ -1,8 +1,10 @@
-"""Serves the built demo and a model folder on loopback, with `inlaid serve` beside them for the page's switch."""
+"""Serves the built demo and model folders on loopback, with `inlaid serve` on the first one for the page's switch."""
 
 import argparse
 import contextlib
 import errno
+import json
+import math
 import signal
 import socket
 import subprocess
@@ -19,6 +21,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+
+from inlaid.core.generation.weights import SUFFIXES
 
 SITE = Path(__file__).parents[1] / "web/dist"
 HOST = "127.0.0.1"
@@ -65,17 +69,35 @@ def model_server(folder: Path, port: int, page_port: int) -> Iterator["subproces
             process.wait()
 
 
-def create_app(folder: Path, server_url: str, server: "subprocess.Popen[bytes]") -> Starlette:
-    model = f"./models/{folder.name}/"
+def download_megabytes(folder: Path) -> int | None:
+    """What a browser without WebGPU downloads: the int8 weights, or else the fp32 ones, and the small files."""
+    manifest = folder / "inlaid.json"
+    if not manifest.is_file():
+        return None
+    listed = json.loads(manifest.read_text(encoding="utf-8"))
+    chosen = next((dtype for dtype in ("int8", "fp32") if dtype in listed["dtypes"]), listed["dtypes"][0])
+
+    def is_downloaded(name: str) -> bool:
+        dtypes = [dtype for dtype, suffix in SUFFIXES.items() if f"{suffix}.onnx" in name]
+        return not dtypes or max(dtypes, key=lambda dtype: len(SUFFIXES[dtype])) == chosen
+
+    return math.ceil(sum(file["size"] for name, file in listed["files"].items() if is_downloaded(name)) / 1e6)
+
+
+def create_app(folders: list[Path], server_url: str, server: "subprocess.Popen[bytes]") -> Starlette:
+    first, *others = (
+        {"model": f"./models/{folder.name}/", "title": folder.name, "megabytes": download_megabytes(folder)}
+        for folder in folders
+    )
 
     async def settings(_: Request) -> JSONResponse:
         running = server.returncode is None
-        return JSONResponse({"model": model, "title": folder.name, "server": server_url if running else None})
+        return JSONResponse({"models": [first | {"server": server_url if running else None}, *others]})
 
     routes = [
         Route("/settings.json", settings),
         # A folder in the Hugging Face cache is made of links.
-        Mount(model[1:-1], StaticFiles(directory=folder, follow_symlink=True)),
+        *(Mount(f"/models/{folder.name}", StaticFiles(directory=folder, follow_symlink=True)) for folder in folders),
         Mount("/", StaticFiles(directory=SITE, html=True)),
     ]
     return Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=NAMES)])
@@ -83,15 +105,20 @@ def create_app(folder: Path, server_url: str, server: "subprocess.Popen[bytes]")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", metavar="MODEL_FOLDER", type=Path, help="a folder that `inlaid export` wrote")
+    parser.add_argument(
+        "folders", metavar="MODEL_FOLDER", nargs="+", type=Path, help="folders that `inlaid export` wrote"
+    )
     parser.add_argument("--port", type=int, default=8080, help="the page's; 0 takes a free one (default: %(default)s)")
     parser.add_argument("--server-port", type=int, default=0, help="the model server's (default: a free one)")
     arguments = parser.parse_args()
-    folder = arguments.folder.resolve()
+    folders = [folder.resolve() for folder in arguments.folders]
     if not (SITE / "index.html").is_file():
         sys.exit("The site is not built: run `make site`.")
-    if not (folder / "config.json").is_file():
-        sys.exit(f"{arguments.folder} is not a model folder: write one with `inlaid export MODEL {arguments.folder}`.")
+    for folder in arguments.folders:
+        if not (folder / "config.json").is_file():
+            sys.exit(f"{folder} is not a model folder: write one with `inlaid export MODEL {folder}`.")
+    if len({folder.name for folder in folders}) < len(folders):
+        sys.exit("The model folders need different names, because the menu lists them by name.")
 
     listener = listen(arguments.port, "--port (with make, PORT=N)")
     port = listener.getsockname()[1]
@@ -100,8 +127,8 @@ def main() -> None:
 
     # uvicorn shuts down on either signal, and then raises it again. Both should unwind, so that the server stops too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), listener, model_server(folder, server_port, port) as server:
-        app = create_app(folder, f"http://{HOST}:{server_port}", server)
+    with contextlib.suppress(KeyboardInterrupt), listener, model_server(folders[0], server_port, port) as server:
+        app = create_app(folders, f"http://{HOST}:{server_port}", server)
         config = uvicorn.Config(app, headers=HEADERS, log_level="warning", ws="none", timeout_graceful_shutdown=2)
         print(f"The demo is at http://{HOST}:{port}/ (Ctrl-C stops it)", flush=True)
         uvicorn.Server(config).run([listener])

@@ -1,6 +1,6 @@
 /**
  * Builds the demo into `web/dist/`, from the built package.
- * Run it as `node build/site.mjs [--model ID_OR_URL] [--title NAME] [--server URL]`.
+ * Run it as `node build/site.mjs [--model ID_OR_URL] [--title NAME] [--megabytes N] [--server URL]`.
  */
 
 import { existsSync } from "node:fs";
@@ -30,7 +30,12 @@ const packageAsBuilt = {
 const copy = (from, to, filter) => cp(join(ROOT, from), join(SITE, to), { recursive: true, filter });
 
 const { values: settings } = parseArgs({
-  options: { model: { type: "string", default: "./model/" }, title: { type: "string" }, server: { type: "string" } },
+  options: {
+    model: { type: "string", default: "./model/" },
+    title: { type: "string" },
+    megabytes: { type: "string" },
+    server: { type: "string" },
+  },
 });
 if (!existsSync(join(ROOT, "dist", "browser.js"))) {
   console.error("The package is not built: run `node build/package.mjs` first.");

@@ -1,6 +1,7 @@
 """The built site, served from a sub-path under a strict CSP, and a visitor to it."""
 
 import json
+import os
 import shutil
 import threading
 from urllib.parse import urlsplit
@@ -13,7 +14,19 @@ from support.runtimes import chromium_options
 from support.site import ISOLATED, Site
 
 STRICT = {"Content-Security-Policy": "script-src 'self' 'wasm-unsafe-eval'"}
-PATIENCE_MS = 120_000
+PATIENCE_MS = int(os.environ.get("DEMO_PATIENCE_MS", 120_000))
+SCREENSHOTS = os.environ.get("DEMO_SCREENSHOTS")  # a folder, for pictures of each state that is audited
+SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 375, "height": 667}}
+# Colours are measured at rest: the inspector is dimmed for as long as it is out of date.
+AUDIT = """async () => {
+    const resting = document.createElement("style");
+    resting.textContent = "* { transition: none !important } #inspection { opacity: 1 !important }";
+    document.head.append(resting);
+    const { violations } = await axe.run({ resultTypes: ["violations"] }).finally(() => resting.remove());
+    return violations
+        .filter(({ impact }) => ["serious", "critical"].includes(impact))
+        .map(({ id, nodes }) => [id, nodes.map((node) => `${node.html} ${node.failureSummary}`)]);
+}"""
 
 # Notes each call to Inlaid's worker and each cancellation. A call to the method `stalled` is never delivered.
 WATCH_CALLS = """
@@ -21,7 +34,12 @@ WATCH_CALLS = """
     const post = Worker.prototype.postMessage;
     Worker.prototype.postMessage = function (message, ...rest) {
         const { task, call, abort } = message;
-        if (call) calls.push({ task, method: call.method, options: call.options, cancelled: false });
+        const summary = ({ content }) => typeof content === "string" ? [content, 0] : [
+            content.map((part) => part.text ?? "").join(""),
+            content.filter((part) => part.image ?? part.video).length,
+        ];
+        const messages = call?.method === "generate" ? call.arguments[0].map(summary) : undefined;
+        if (call) calls.push({ task, method: call.method, options: call.options, messages, cancelled: false });
         if (abort) calls.find((known) => known.task === task).cancelled = true;
         if (!call || call.method !== window.stalled) post.call(this, message, ...rest);
     };
@@ -40,12 +58,15 @@ class Visitor:
         self.answers = page.get_by_role("article", name="Answer")
         self.detail = page.get_by_role("slider", name="Detail")
         self.inspector = page.get_by_role("region", name="What the model sees")
+        self.questions = page.get_by_role("article", name="Question")
+        self.status = page.get_by_role("status")
+        self.alerts = page.get_by_role("region", name="Chat").get_by_role("alert")
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
     def ready(self):
-        expect(self.page.get_by_role("status")).to_have_text("Ready on WebAssembly")
+        expect(self.status).to_have_text("Ready on WebAssembly")
         return self
 
     def attach(self, *files):
@@ -66,8 +87,48 @@ class Visitor:
         assert answer.get_attribute("data-state") == ending, answer.inner_text()
         return answer
 
+    def taken_back(self, text, *words):
+        """Sends a message that gets no answer, and so returns to the composer with an alert."""
+        number = self.answers.count()
+        self.send(text)
+        for some in words:
+            expect(self.alerts.first).to_contain_text(some)
+        expect(self.message).to_have_value(text)
+        expect(self.answers).to_have_count(number)
+
+    def start_over(self):
+        """Empties a page that several tests share, as a visitor would."""
+        for name in ("Stop", "Cancel", "New chat"):
+            if self.button(name).is_visible():
+                self.button(name).click()
+        while self.attached.count():
+            self.attached.first.get_by_role("button").click()
+        self.message.fill("")
+        self.detail.press("Home")
+        self.page.evaluate("calls.forEach((call) => (call.old = true))")
+        return self
+
+    def audit(self, state):
+        """axe finds no serious fault in what is on screen, in light or in dark."""
+        page, size = self.page, self.page.viewport_size
+        if not page.evaluate("'axe' in window"):
+            page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text(encoding="utf-8"))
+        for scheme in ("dark", "light"):
+            page.emulate_media(color_scheme=scheme)
+            faults = page.evaluate(AUDIT)
+            assert not faults, faults
+            if SCREENSHOTS:
+                for name, screen in (SCREENS if size == SCREENS["desktop"] else {"own": size}).items():
+                    page.set_viewport_size(screen)
+                    page.screenshot(path=f"{SCREENSHOTS}/{state}-{name}-{scheme}.png", animations="disabled")
+                page.set_viewport_size(size)
+
+    def prompt(self):
+        """The last prompt that the model on this device was given: each message's text and number of files."""
+        return [tuple(message) for message in self.calls("generate")[-1]["messages"]]
+
     def calls(self, method):
-        return [call for call in self.page.evaluate("calls") if call["method"] == method]
+        return [call for call in self.page.evaluate("calls") if call["method"] == method and "old" not in call]
 
     def hosts(self):
         return {urlsplit(url.removeprefix("blob:")).netloc for url in self.urls}
@@ -97,7 +158,7 @@ class Hosted(Site):
         self.routes["/apps/inlaid/model/onnx/vision_encoder_int8.onnx"] = in_halves
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def patient():
     expect.set_options(timeout=PATIENCE_MS)
     yield
@@ -119,8 +180,7 @@ def tiny_with(tiny_folder, tmp_path_factory):
     return copy
 
 
-@pytest.fixture
-def host(tiny_with):
+def hosting(tiny_with):
     sites = []
 
     def start(folder=None, isolated=True):
@@ -133,15 +193,14 @@ def host(tiny_with):
         site.close()
 
 
-@pytest.fixture
-def visit(playwright, tmp_path):
+def visiting(playwright, tmp_path_factory):
     """Opens an address in a new profile. It is on disk, because a private window has no room for a real model."""
     opened = []
 
     def start(address, *flags, script=None, **options):
-        profile = tmp_path / f"profile-{len(opened)}"
-        launch = chromium_options(playwright, *flags)
-        context = playwright.chromium.launch_persistent_context(profile, reduced_motion="reduce", **launch, **options)
+        profile, launch = tmp_path_factory.mktemp("profile"), chromium_options(playwright, *flags)
+        options = {"reduced_motion": "reduce", "viewport": SCREENS["desktop"]} | options
+        context = playwright.chromium.launch_persistent_context(profile, **launch, **options)
         opened.append((visitor := Visitor(context.new_page()), profile))
         if script:
             visitor.page.add_init_script(script)
@@ -153,3 +212,9 @@ def visit(playwright, tmp_path):
         visitor.page.context.close()
         shutil.rmtree(profile, ignore_errors=True)
     assert [error for visitor, _ in opened for error in visitor.errors] == []
+
+
+host, visit = pytest.fixture(hosting, name="host"), pytest.fixture(visiting, name="visit")
+# Starting Python in a page takes seconds, so the tests of one file may share a page.
+host_for_all = pytest.fixture(hosting, name="host_for_all", scope="module")
+visit_for_all = pytest.fixture(visiting, name="visit_for_all", scope="module")

@@ -30,7 +30,7 @@ def test_pictures_are_encoded_on_attach_at_the_chosen_detail(host, visit):
     visitor.detail.press("End")
     visitor.attach(COFFEE, ASTRONAUT)
     expect(visitor.attached).to_contain_text(["Encoded · 20 tokens"] * 2)
-    expect(visitor.detail).to_have_attribute("aria-valuetext", re.compile("^40 tokens"))
+    expect(visitor.detail).to_have_attribute("aria-valuetext", "40 tokens")  # and no time, since nothing is left to do
     visitor.ask("Compare them")
     expect(visitor.inspector).to_contain_text("No tile was left to encode")
 
@@ -55,59 +55,57 @@ def test_pictures_are_encoded_on_attach_at_the_chosen_detail(host, visit):
 def test_the_default_detail_follows_the_measured_pace(host, visit):
     visitor = visit(host().address).ready()
     assert len(visitor.calls("encode")) == 1
-    for seconds_per_token, tokens in [(0.5, "4 tokens · ≈2 s"), (0.1, "≤ 20 tokens · ≈2 s")]:
+    for seconds_per_token, tokens in [(0.1, "≤ 20 tokens · ≈2 s"), (0.9, "4 tokens · ≈4 s")]:
         (key,) = visitor.page.evaluate("Object.keys(localStorage)")
         visitor.page.evaluate("([key, pace]) => localStorage.setItem(key, pace)", [key, seconds_per_token])
         visitor.page.reload()
         expect(visitor.ready().detail).to_have_attribute("aria-valuetext", tokens)
         assert visitor.calls("encode") == []
+    visitor.button("Ready on WebAssembly").click()
+    expect(visitor.page.get_by_role("definition").last).to_have_text("1 image token a second")
 
 
-def test_stop_keeps_the_text_and_retry_starts_again(host, visit, tiny_with):
+def test_a_stop_or_a_reload_keeps_the_text_so_far(host, visit, tiny_with):
     visitor = visit(host(tiny_with(tokens=4000)).address, script="window.stalled = 'generate'").ready()
     visitor.send("Go on")
     expect(visitor.answers).to_contain_text("Reading the prompt")
     visitor.page.keyboard.press("Escape")
-    expect(visitor.answer(0, "stopped")).to_contain_text("Stopped.")
+    expect(visitor.message).to_have_value("Go on")
 
     visitor.page.evaluate("window.stalled = undefined")
-    visitor.button("Retry").click()
+    visitor.button("Send").click()
     expect(visitor.answers.locator(".text")).not_to_be_empty()
-    visitor.button("Stop").click()
+    visitor.message.fill("half a tho")
+    visitor.audit("writing")
+    visitor.button("Stop").dblclick()
     expect(visitor.answer(0, "stopped").locator(".text")).not_to_be_empty()
+    expect(visitor.message).to_have_value("half a tho")
     expect(visitor.message).to_be_focused()
     assert [call["cancelled"] for call in visitor.calls("generate")] == [True, True]
+
+    visitor.button("Retry").click()
+    expect(visitor.answers).to_have_attribute("data-state", "writing")
+    visitor.page.reload()
+    expect(visitor.answer(0, "stopped").locator(".text")).not_to_be_empty()
 
 
 def test_a_long_chat_drops_old_turns_and_outlives_a_refused_one(host, visit, tiny_with):
     visitor = visit(host(tiny_with(context=200), isolated=False).address).ready()
     visitor.button("Ready on WebAssembly").click()
     expect(visitor.page.get_by_role("term")).to_contain_text(["Why not WebGPU", "Threads"])
+    visitor.audit("status")
     visitor.page.keyboard.press("Escape")
 
     visitor.ask("1234567890" * 11)
-    refused = visitor.ask("1234567890" * 50, "failed")
-    expect(refused.get_by_role("alert")).to_contain_text("Shorten the message")
+    visitor.taken_back("1234567890" * 50, "Shorten the message")
     expect(visitor.ask("0987654321" * 11)).to_contain_text("without its first 2 messages")
 
     visitor.button("Retry").click()
-    visitor.answer(2)
+    visitor.answer(1)
     assert ["temperature" in call["options"] for call in visitor.calls("generate")] == [False, False, False, True]
 
 
-def test_a_failed_download_can_be_tried_again(host, visit):
-    site = host()
-    weights = "/apps/inlaid/model/onnx/vision_encoder_int8.onnx"
-    site.routes[weights] = lambda request: request.answer(body=b"the start", length=1000)
-    visitor = visit(site.address)
-    expect(visitor.page.get_by_role("alert")).to_contain_text("Check your connection")
-    del site.routes[weights]
-    visitor.button("Try again").click()
-    visitor.ready().ask("Hello")
-    expect(visitor.page.get_by_role("alert")).to_have_count(0)
-
-
-def test_on_a_phone_that_saves_data_the_download_waits_for_a_question(host, visit):
+def test_a_phone_that_saves_data_upright_and_on_its_side(host, visit):
     site = host()
     saving = "Object.defineProperty(navigator.connection, 'saveData', { value: true })"
     phone = {"viewport": {"width": 340, "height": 640}, "is_mobile": True, "has_touch": True}
@@ -119,9 +117,26 @@ def test_on_a_phone_that_saves_data_the_download_waits_for_a_question(host, visi
         visitor.button("Take a photo").tap()
     assert chooser.value.element.get_attribute("capture") == "environment"
     chooser.value.set_files(COFFEE)
+    visitor.attach(ASTRONAUT, PHOTOS / "text.png")
+    visitor.attach({"name": "menu.pdf", "mimeType": "application/pdf", "buffer": b"%PDF-1.7" + bytes(100)})
+    expect(visitor.alerts).to_contain_text("menu.pdf is in a format")
+    for needed in (visitor.alerts, visitor.button("Send")):
+        expect(needed).to_be_in_viewport(ratio=1)
+    visitor.audit("phone-refused")
+    visitor.button("Remove it").tap()
     visitor.button("Send").tap()
     visitor.answer(0)
+    for button in visitor.page.get_by_role("button").all():
+        assert min(button.bounding_box()["width"], button.bounding_box()["height"]) >= 44, button
+    visitor.audit("phone-answer")
+
+    visitor.page.set_viewport_size({"width": 667, "height": 340})
+    assert visitor.page.locator("#scroller").bounding_box()["height"] > 340 / 2
+    assert visitor.page.evaluate("document.documentElement.scrollWidth") == 667
+    visitor.audit("phone-landscape")
+    visitor.page.set_viewport_size(phone["viewport"])
     expect(visitor.inspector).to_be_hidden()
     visitor.page.get_by_role("radio", name="What the model sees").tap()
-    expect(visitor.inspector).to_contain_text("coffee.png")
+    expect(visitor.inspector).to_contain_text("text.png")
+    visitor.audit("phone-inspector")
     assert visitor.page.evaluate("document.documentElement.scrollWidth") == 340

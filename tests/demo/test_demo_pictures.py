@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import inlaid
 from support.checkpoints import tiny_llava
 from support.paths import PHOTOS
+from support.picture_files import save
 
 COFFEE = PHOTOS / "coffee.png"
 HAND_OVER = """async ([type, name]) => {
@@ -34,14 +35,15 @@ def test_every_way_in_and_a_file_that_is_no_picture(host, visit):
 
     visitor.button("Take a photo").click()
     expect(visitor.button("Use this photo")).to_be_enabled()
-    track = page.evaluate_handle("document.querySelector('video').srcObject.getTracks()[0]")
+    visitor.audit("camera")
+    track = page.evaluate_handle("document.querySelector('#viewfinder').srcObject.getTracks()[0]")
     visitor.button("Use this photo").click()
     expect(visitor.attached).to_contain_text([markup, "pasted.png", "coffee.png", "astronaut.png", "photo.jpg"])
     expect(visitor.attached).to_contain_text(["Encoded"] * 5)
     assert track.evaluate("(track) => track.readyState") == "ended"
 
     visitor.attach({"name": "notes.png", "mimeType": "image/png", "buffer": b"only some words"})
-    expect(visitor.attached.last).to_contain_text(re.compile("It is not an image.*Remove it"))
+    expect(visitor.alerts).to_contain_text("notes.png is not a picture")
     expect(visitor.button("Send")).to_be_disabled()
     visitor.button("Remove notes.png").click()
     visitor.ask(markup)
@@ -58,6 +60,8 @@ def test_the_inspector_shows_the_exact_inputs_while_the_weights_download(host, v
     page, inspector = visitor.page, visitor.inspector
     expect(inspector.get_by_role("img", name="The picture, as 5 tiles")).to_be_visible()
     expect(page.get_by_role("progressbar", name="Model download")).to_have_attribute("value", re.compile(r"^0\.\d"))
+
+    visitor.audit("downloading")
 
     visitor.detail.press("End")
     visitor.attach(PHOTOS / "astronaut.png")
@@ -89,10 +93,28 @@ def test_the_inspector_shows_the_exact_inputs_while_the_weights_download(host, v
     assert site.downloads(".safetensors") == 0
     inspect_with("./nowhere/")
     expect(inspector.get_by_role("alert")).to_contain_text("Check the model’s name or address")
+    site.routes["/private/"] = lambda request: request.answer(403, headers={"X-Error-Code": "AccessDenied"})
+    inspect_with("/private/")
+    expect(inspector.get_by_role("alert")).to_have_text(re.compile("^The model’s host refused access.* are public.$"))
+    inspect_with(f"{site.host}/models/tiny")
+    expect(inspector.get_by_role("alert")).to_contain_text("a whole address that starts with https://")
+    visitor.audit("inspector-error")
+    site.routes["/slow/"] = lambda request: site.release.wait()
+    inspect_with("/slow/")
+    expect(inspector).to_contain_text("As /slow/ would see it")
+    expect(inspector.get_by_role("alert")).to_have_count(0)
     inspect_with("")
     expect(inspector).to_contain_text("1 tile, 4 tokens")
 
-    visitor.button("Send").click()
-    expect(visitor.answers).to_contain_text("Waiting for the model")
+    # With the inspector out of view, nothing decodes this file until the weights have come.
+    page.set_viewport_size({"width": 600, "height": 800})
+    jpeg = save(Image.open(COFFEE).convert("RGB"), "JPEG")
+    visitor.attach({"name": "half.jpg", "mimeType": "image/jpeg", "buffer": jpeg[: len(jpeg) // 2]})
+    visitor.message.press("Enter")
     site.release.set()
+    expect(visitor.alerts).to_contain_text("half.jpg is cut short")
+    expect(visitor.attached).to_contain_text(["astronaut.png", "half.jpg"])
+    expect(visitor.message).to_have_value("Who?")
+    visitor.button("Remove it").click()
+    visitor.button("Send").click()
     visitor.answer(0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import signal
 import socket
@@ -30,8 +31,8 @@ def demo(folder):
 
 
 def test_nothing_reaches_the_server_until_the_switch_says_so(visit, tiny_with):
-    with demo(tiny_with()) as (_, address), Site() as stranger:
-        server = urlsplit(httpx.get(f"{address}settings.json").json()["server"]).netloc
+    with demo(tiny_with()) as (process, address), Site() as stranger:
+        server = urlsplit(httpx.get(f"{address}settings.json").json()["models"][0]["server"]).netloc
         query = "&".join(f"{name}={stranger.url}" for name in ("server", "model", "url"))
         visitor = visit(f"{address}?{query}&place=server#{query}").ready()
         assert visitor.page.evaluate("crossOriginIsolated")
@@ -50,6 +51,11 @@ def test_nothing_reaches_the_server_until_the_switch_says_so(visit, tiny_with):
         assert server not in visitor.hosts()
         assert stranger.requests == []
 
+        visitor.page.get_by_role("radio", name="Server").check()
+        expect(visitor.status).to_have_text(f"Using {server}")
+        psutil.Process(process.pid).children()[0].kill()
+        expect(visitor.status).to_have_text("The server is not available")
+
 
 def test_a_failed_load_offers_the_server_and_its_reply_is_text(host, visit):
     site = host()
@@ -61,20 +67,24 @@ def test_a_failed_load_offers_the_server_and_its_reply_is_text(host, visit):
     expect(visitor.detail).to_be_visible()
     assert not any("/api" in url for url in visitor.urls)
 
+    visitor.audit("not-loaded")
+
     page.route("**/api/**", lambda route: route.abort())
     visitor.button("Use the server").click()
-    expect(page.get_by_role("alert")).to_contain_text("Check that it is running")
-    visitor.ask("Hello", "failed")
+    expect(page.get_by_role("alert")).to_contain_text("The server did not answer")
+    visitor.taken_back("Hello", "The server did not answer")
 
     usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 0}}
     events = [
-        {"choices": [{"delta": {"content": markup}, "finish_reason": "stop"}]},
+        {"choices": [{"delta": {"content": markup}, "token_ids": [1], "finish_reason": "stop"}]},
         {"usage": usage, "inlaid": {"token_ids": [1], "dropped": [], "timings": {}, "device": "cpu"}},
     ]
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    page.route("**/api/v1/models", lambda route: route.fulfill(json={"data": [{}]}))
+    page.route("**/api/ready", lambda route: route.fulfill(json={}))
     page.route("**/api/v1/features", lambda route: route.fulfill(status=429, json={"error": {"code": "busy"}}))
     page.route("**/api/v1/chat/completions", lambda route: route.fulfill(body=stream))
-    visitor.button("Retry").click()
+    visitor.button("Send").click()
     expect(visitor.answer(0).locator(".text")).to_have_text(markup)
     expect(page.locator("img[src='x']")).to_have_count(0)
 
@@ -83,8 +93,10 @@ def test_a_failed_load_offers_the_server_and_its_reply_is_text(host, visit):
 def test_files_have_validators_and_a_signal_stops_both_servers(tiny_folder, stop):
     with demo(tiny_folder) as (process, address):
         settings = httpx.get(f"{address}settings.json", timeout=60).json()
-        config = httpx.URL(address).join(settings["model"] + "config.json")
+        config = httpx.URL(address).join(settings["models"][0]["model"] + "config.json")
         assert httpx.get(config, headers={"If-None-Match": httpx.head(config).headers["ETag"]}).status_code == 304
+        downloaded = [*tiny_folder.glob("*.json"), *tiny_folder.glob("onnx/*_int8.onnx")]
+        assert settings["models"][0]["megabytes"] == math.ceil(sum(path.stat().st_size for path in downloaded) / 1e6)
         assert httpx.get(address, headers={"Host": "rebound.example"}).status_code == 400
         (server,) = psutil.Process(process.pid).children()
         process.send_signal(stop)

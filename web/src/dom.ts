@@ -29,21 +29,37 @@ export function setText(element: Element, text: string): void {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** Shows an element with this text, or hides it if there is none. */
+export function showText(element: HTMLElement, text: string | undefined): void {
+  element.hidden = !text;
+  setText(element, text ?? "");
+}
+
+/** A click changes what is under the pointer, so the second half of a double click would press something else. */
+export function ignoreDoubleClicks(): void {
+  const ignore = (event: MouseEvent) => {
+    if (event.detail < 2 || !(event.target as Element).closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  for (const type of ["mousedown", "click"] as const) addEventListener(type, ignore, { capture: true });
+}
+
 export interface View {
   element: HTMLElement;
   update(): void;
 }
 
-/** Keeps one view for each item, so that focus and loaded pictures survive an update. Items are only added last. */
+/** Keeps one view for each item, so that focus and loaded pictures survive an update. */
 export function list<Item>(parent: HTMLElement, create: (item: Item) => View): (items: readonly Item[]) => void {
   const views = new Map<Item, View>();
   return (items) => {
     for (const [item, { element }] of views) {
       if (!items.includes(item) && views.delete(item)) element.remove();
     }
-    for (const item of items) {
+    for (const [index, item] of items.entries()) {
       const view = views.get(item) ?? create(item);
-      if (!views.has(item)) parent.append(view.element);
+      if (!views.has(item)) parent.insertBefore(view.element, parent.children[index] ?? null);
       views.set(item, view);
       view.update();
     }

@@ -12,7 +12,17 @@ export function duration(seconds: number): string {
 }
 
 export function megabytes(bytes: number): string {
-  return `${number(bytes / 1e6)} MB`;
+  return bytes > 0 && bytes < 5e5 ? "<1 MB" : `${number(bytes / 1e6)} MB`;
+}
+
+export function percent(share: number): string {
+  if (share < 0.001) return "<0.1%";
+  return `${(100 * share).toFixed(share < 0.1 || share > 0.99 ? 1 : 0)}%`;
+}
+
+/** A rate, with a decimal place while that matters. */
+export function rate(value: number): string {
+  return value < 10 ? value.toFixed(1) : number(value);
 }
 
 export function deviceName(device: string): string {

@@ -1,12 +1,15 @@
 /** "What the model sees": keeps one `processor.inspect` in step with the chat. */
 
 import type { ChatOptions, InputError, Inspection, Processor } from "inlaid";
-import { codeOf, explain } from "../advice";
-import { byId, h, setText } from "../dom";
+import { codeOf, explain, explainFile } from "../advice";
+import { byId, h, setText, showText } from "../dom";
+import { counted } from "../format";
 import { fetchSample, SAMPLES } from "../samples";
+import { isHubId } from "../settings";
 import { changed, onChange } from "../state/changes";
 import type { Chat } from "../state/chat";
 import { Picture } from "../state/picture";
+import { culprit, picturesIn, toMessages } from "../state/prompt";
 import type { Answer, Question } from "../state/turn";
 import { picturesView } from "./pictures";
 import { type Subject, subjectOf } from "./subject";
@@ -17,13 +20,18 @@ const TYPING_PAUSE_MS = 400;
 const SUBJECTS = {
   example: "An example, until you add a picture.",
   draft: "The prompt that you are writing.",
+  chat: "The chat so far, as it would be sent now.",
   sent: "The last prompt that you sent.",
 };
+const NO_NAME = "Give a name such as owner/model, or a whole address that starts with https://.";
 
 export class Inspector {
   readonly #fullDetail = byId<HTMLInputElement>("full-detail");
   readonly #answerSlot = h("div");
-  #model: string;
+  /** The model to inspect in place of the chat's. */
+  #other: string | undefined;
+  #shownModel: string | undefined;
+  #shownLength: number | undefined;
   #example: Question | undefined;
   #shown = { pictures: "", text: "" };
   #shownReply: Answer["reply"];
@@ -31,12 +39,11 @@ export class Inspector {
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(private readonly chat: Chat) {
-    this.#model = chat.device.name;
     this.#fullDetail.addEventListener("change", changed);
     byId("to-other-model").addEventListener("click", () => byId("model-name").focus());
     byId("other-model").addEventListener("submit", (event) => {
       event.preventDefault();
-      this.#model = byId<HTMLInputElement>("model-name").value.trim() || chat.device.name;
+      this.#other = byId<HTMLInputElement>("model-name").value.trim() || undefined;
       this.#shown.pictures = ""; // the same name again is a wish to try again
       byId("inspector").scrollTo({ top: 0 });
       changed();
@@ -51,29 +58,45 @@ export class Inspector {
     changed();
   }
 
+  get #model(): string {
+    return this.#other ?? this.chat.backend.entry.model;
+  }
+
   #follow(): void {
     const { chat } = this;
+    const { backend } = chat;
     clearTimeout(this.#timer);
     const subject = isInView() ? subjectOf(chat, this.#example) : undefined;
     if (!subject) return;
     const full = subject.kind === "example" || this.#fullDetail.checked;
-    const budget = full ? undefined : (subject.answer?.budget ?? chat.detail.budget);
-    const ours = this.#model === chat.device.name;
+    const budget = full ? undefined : subject.budget;
+    const ours = this.#model === backend.entry.model;
+    const altered = subject.kind !== "example" && full && !backend.detail.isFull(subject.budget);
+    const reply = ours && !altered ? subject.answer?.reply : undefined;
     (this.#fullDetail.parentElement as HTMLElement).hidden = subject.kind === "example";
-    setText(byId("inspector-note"), SUBJECTS[subject.kind] + (ours ? "" : ` As ${this.#model} would see it.`));
-    this.#showReply(ours && !full ? subject.answer?.reply : undefined);
+    this.#showReply(reply);
 
     const wanted = { pictures: JSON.stringify([this.#model, budget, subject.pictureKey]), text: subject.textKey };
     const newPictures = wanted.pictures !== this.#shown.pictures;
+    const current = !newPictures && wanted.text === this.#shown.text;
+    const differs = current && reply && this.#shownLength !== undefined && this.#shownLength !== reply.promptTokens;
+    const note = [
+      altered ? "A preview at full detail. The model gets less." : SUBJECTS[subject.kind],
+      !ours && `As ${this.#model} would see it.`,
+      ...subject.unreadable.map(({ file }) => `${file.name} is left out here, because this device cannot read it.`),
+      differs && `The model’s own prompt differed from this one: it had ${counted(reply.promptTokens, "token")}.`,
+    ];
+    setText(byId("inspector-note"), note.filter(Boolean).join(" "));
+
     const update = () => {
       this.#shown = wanted;
       const inspecting = this.#inspect(subject, { maxImageTokens: budget });
       // Another model's files may be slow to come, and the chat should not wait for those.
-      chat.inspected = ours ? inspecting : Promise.resolve();
+      backend.inspected = ours ? inspecting : Promise.resolve();
     };
-    // New words can wait for a pause in the typing and in the model's work, which shares one worker with this.
-    if (newPictures) update();
-    else if (wanted.text !== this.#shown.text && !chat.working && byId("inspection").ariaBusy !== "true") {
+    // A draft's words can wait for a pause in the typing and in the model's work, which shares one worker with this.
+    if (newPictures || (!current && subject.kind !== "draft")) update();
+    else if (!current && !chat.working && byId("inspection").ariaBusy !== "true") {
       this.#timer = setTimeout(update, TYPING_PAUSE_MS);
     }
   }
@@ -83,13 +106,18 @@ export class Inspector {
     this.#controller = new AbortController();
     const { signal } = this.#controller;
     const [view, problem] = [byId("inspection"), byId("inspector-problem")];
-    view.ariaBusy = "true";
-    const contended = this.chat.working || this.chat.device.loading;
+    const [{ processors, device }, model] = [this.chat.backend, this.#model];
+    if (model !== this.#shownModel) view.replaceChildren(h("div", { class: "placeholder" }));
+    [view.ariaBusy, problem.hidden, this.#shownModel, this.#shownLength] = ["true", true, model, undefined];
+    const contended = this.chat.working || device.loading;
+    const named = model === device.name || isHubId(model) || /^(https?:\/\/[^/]|\.{0,2}\/)/i.test(model);
     try {
-      const inspection = await this.chat.processors.use(this.#model, (processor) =>
+      if (!named) throw new TypeError(NO_NAME);
+      await Promise.all(picturesIn(subject.prompt).map(({ copied }) => copied));
+      const inspection = await processors.use(model, (processor) =>
         inspect(processor, subject, { ...options, truncation: true, signal }),
       );
-      const pictures = subject.pictures.filter((_, index) => !inspection.dropped.includes(index)).flat();
+      const pictures = picturesIn(subject.prompt.filter((_, index) => !inspection.dropped.includes(index)));
       const shown = await picturesView(inspection, pictures);
       signal.throwIfAborted();
       const focused = view.contains(document.activeElement) && document.activeElement?.id;
@@ -101,11 +129,16 @@ export class Inspector {
         tensorsView(inspection),
       );
       if (focused) byId(focused)?.focus();
-      problem.hidden = true;
+      this.#shownLength = inspection.length;
     } catch (error) {
       if (signal.aborted) return;
-      view.replaceChildren();
-      [problem.hidden, problem.textContent] = [false, explain(error)];
+      const picture = culprit(error, subject.prompt);
+      // The prompt is then inspected again without the picture.
+      if (picture && model === device.name) device.blame(picture, error);
+      else {
+        view.replaceChildren();
+        showText(problem, !named ? NO_NAME : picture ? explainFile(picture.file.name, error) : explain(error));
+      }
     }
     view.ariaBusy = "false";
     changed(); // the words may have moved on
@@ -118,10 +151,10 @@ export class Inspector {
 }
 
 /** The budget suits the chat's model. Another may need more, and is then shown at its least. */
-async function inspect(processor: Processor, { messages }: Subject, options: ChatOptions): Promise<Inspection> {
+async function inspect(processor: Processor, { prompt }: Subject, options: ChatOptions): Promise<Inspection> {
   for (let { maxImageTokens } = options; ; ) {
     try {
-      return await processor.inspect(messages, { ...options, maxImageTokens });
+      return await processor.inspect(toMessages(prompt), { ...options, maxImageTokens });
     } catch (error) {
       if (codeOf(error) !== "budget_too_small") throw error;
       maxImageTokens = (error as InputError).details.minimum as number;

@@ -1,38 +1,42 @@
 /** Which prompt the inspector shows: the one being written, or else the last one sent. */
 
-import type { Message } from "inlaid";
 import type { Chat } from "../state/chat";
 import type { Picture } from "../state/picture";
-import { type Answer, type Question, toMessages, usable } from "../state/turn";
+import { type Prompt, picturesIn, promptOf } from "../state/prompt";
+import type { Answer, Question } from "../state/turn";
 
 export interface Subject {
-  kind: "example" | "draft" | "sent";
-  messages: Message[];
-  /** Each message's pictures. */
-  pictures: Picture[][];
+  /** "chat" is the last question, when its answer was written for another model or after other turns than these. */
+  kind: "example" | "draft" | "chat" | "sent";
+  prompt: Prompt;
+  budget: number | undefined;
+  /** The pictures that only the server can read. They are not in `prompt`. */
+  unreadable: Picture[];
   /** These change when the pictures do, and when the words do. */
   pictureKey: string;
   textKey: string;
   answer?: Answer;
 }
 
-export function subjectOf({ draft, turns }: Chat, example: Question | undefined): Subject | undefined {
-  const written = { text: draft.text.trim(), pictures: draft.pictures.filter(({ problem }) => !problem) };
-  const history = usable(turns);
+export function subjectOf({ draft, history, backend }: Chat, example: Question | undefined): Subject | undefined {
+  const written = { text: draft.text.trim(), pictures: draft.pictures.filter((picture) => !backend.refusal(picture)) };
   const drafting = Boolean(written.text) || written.pictures.length > 0;
-  const sent = drafting ? undefined : history.pop();
-  const question = drafting ? written : (sent ?? example);
+  const last = drafting ? undefined : history.pop();
+  const question = drafting ? written : (last ?? example);
   if (!question) return undefined;
 
-  const messages = toMessages(history, question);
-  const questions = [...history, question];
-  const pictures = messages.map(({ role }) => (role === "user" ? (questions.shift()?.pictures ?? []) : []));
+  const whole = promptOf(history, question);
+  const unreadable = picturesIn(whole).filter((picture) => backend.refusal(picture, backend.device));
+  const prompt = whole.map((one) => ({ ...one, pictures: one.pictures.filter((own) => !unreadable.includes(own)) }));
+  const asked = last?.answer.asked;
+  const sent = asked?.model === backend.entry.model && asked.after === history.length;
   return {
-    kind: drafting ? "draft" : sent ? "sent" : "example",
-    messages,
-    pictures,
-    pictureKey: String(pictures.flat().map(({ id }) => id)),
-    textKey: JSON.stringify(messages),
-    answer: sent?.answer,
+    kind: drafting ? "draft" : sent ? "sent" : last ? "chat" : "example",
+    prompt,
+    budget: sent ? asked.budget : backend.detail.budget,
+    unreadable,
+    pictureKey: String(picturesIn(prompt).map(({ id }) => id)),
+    textKey: JSON.stringify(prompt.map(({ text }) => text)),
+    answer: sent ? last?.answer : undefined,
   };
 }

@@ -7,6 +7,10 @@ import { counted } from "../format";
 /** A finer grid is one of patches, and numbers would hide the picture. */
 const MOST_NUMBERED = 64;
 
+export function itemName(modality: string, index: number): string {
+  return `${modality === "video" ? "Video" : "Picture"} ${index + 1}`;
+}
+
 export function tileCount({ sheets }: InspectedItem): number {
   return sheets.reduce((sum, { rows, columns }) => sum + rows * columns, 0);
 }

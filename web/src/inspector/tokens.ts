@@ -3,7 +3,7 @@
 import type { Inspection } from "inlaid";
 import { button, h } from "../dom";
 import { counted, number } from "../format";
-import { tileCount } from "./tiles";
+import { itemName, tileCount } from "./tiles";
 
 type Token = Inspection["tokens"][number];
 
@@ -27,9 +27,9 @@ export function tokensView(inspection: Inspection): HTMLElement {
   strip.addEventListener("pointerleave", () => highlight({}));
   requestAnimationFrame(() => strip.scrollTo({ top: strip.scrollHeight }));
 
-  const spans = items.map(({ offset, length, tokens }, index) => {
+  const spans = items.map(({ modality, offset, length, tokens }, index) => {
     const text = `tokens ${number(offset)} to ${number(offset + length - 1)}, of which ${number(tokens)} take features`;
-    return h("li", { class: `hue-${index % 3}` }, h("b", {}, `Picture ${index + 1}: `), text);
+    return h("li", { class: `hue-${index % 3}` }, h("b", {}, `${itemName(modality, index)}: `), text);
   });
   return h(
     "div",

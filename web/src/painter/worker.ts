@@ -1,5 +1,7 @@
 /** Decoding and scaling a photo, or unpacking megapixels of levels, would stall the page. It happens here. */
 
+import { takeExif, withExif } from "./exif";
+
 const PREVIEW_SIDE = 1024;
 const THUMBNAIL_SIDE = 360;
 
@@ -17,7 +19,14 @@ function shrunk(picture: ImageBitmap, side: number): OffscreenCanvas {
   return canvas;
 }
 
+/** Chromium ignores a WebP's orientation, which the model obeys. Every browser obeys a JPEG's, so it is moved to one. */
 async function preview(file: Blob): Promise<Blob> {
+  const [plain, exif] = await takeExif(file);
+  const small = await smallJpeg(plain);
+  return exif ? smallJpeg(withExif(small, exif)) : small;
+}
+
+async function smallJpeg(file: Blob): Promise<Blob> {
   const photo = await createImageBitmap(file);
   const canvas = shrunk(photo, PREVIEW_SIDE);
   photo.close();

@@ -1,91 +1,119 @@
-/** The conversation, and everything that a visitor can do to it. */
+/**
+ * The conversation, and everything that a visitor can do to it.
+ *
+ * Every turn on screen is in the next prompt. A question that gets no word of an answer, because it was refused or
+ * stopped or the model failed, is therefore no turn: it goes back to the composer.
+ */
 
-import { codeOf } from "../advice";
-import type { Settings } from "../settings";
+import { explain, explainFile, isRefusal } from "../advice";
+import type { ModelEntry, Settings } from "../settings";
+import { Backend } from "./backend";
 import { changed, onChange } from "./changes";
-import { BLANK, Detail } from "./detail";
-import { Encoding, timedEncode } from "./encoding";
+import { JsonAnswers } from "./json";
 import { Picture } from "./picture";
-import { Processors } from "./processors";
-import { type Place, Runner } from "./runner";
-import { type Answer, isRunning, newAnswer, type Question, type Turn, toMessages, usable } from "./turn";
+import { picturesIn, promptOf } from "./prompt";
+import type { Place } from "./runner";
+import { type Answer, isRunning, joined, newAnswer, type Question, type Turn, writer } from "./turn";
 
-const DEFAULT_QUESTION = "Describe this picture.";
 /** Greedy decoding would only repeat a finished answer. */
 const ANOTHER_ANSWER = { temperature: 0.7, topP: 0.9 };
+const RIVALS = 5;
+
+/** What survives a reload. */
+export interface Saved {
+  model: string;
+  turns: Turn[];
+  draft: Question;
+  /** The turn that the draft will replace, and the draft that waits meanwhile. */
+  editing?: { index: number; setAside: Question };
+  json: { on: boolean; schema: string };
+}
 
 export class Chat {
   turns: Turn[] = [];
   draft: Question = { text: "", pictures: [] };
-  runner: Runner;
-  /** Something that went wrong outside any answer, such as fetching a sample. */
-  mishap: unknown;
-  /** Encoding waits for this. The inspector sets it, because a tile holds the worker for seconds. */
-  inspected: Promise<unknown> = Promise.resolve();
-  readonly title: string;
-  readonly device: Runner;
-  readonly server: Runner | undefined;
-  readonly processors: Processors;
-  readonly detail: Detail;
-  readonly encoding = new Encoding(() => this.inspected);
-  readonly #preparing = new Map<Runner, Promise<void>>();
-  readonly #prepared = new Set<Runner>();
+  editing: Saved["editing"];
+  backend: Backend;
+  /** What last went wrong outside any answer, in a visitor's words. */
+  mishap: string | undefined;
+  /** The turns as they were before some were removed. They are kept in memory only. */
+  removal: { what: string; turns: Turn[] } | undefined;
+  readonly json = new JsonAnswers();
+  #answering = new AbortController();
+  /** If the latest question was an edit, the turns as they were before it. */
+  #replaced: Turn[] | undefined;
 
-  constructor({ model, server, title }: Settings) {
-    this.title = title ?? "The model";
-    this.runner = this.device = new Runner(model);
-    this.server = server ? new Runner(model, server) : undefined;
-    this.processors = new Processors(this.device);
-    this.detail = new Detail(this.processors, model);
+  constructor(
+    readonly settings: Settings,
+    saved?: Saved,
+  ) {
+    this.backend = this.#backendFor(settings.models.find(({ model }) => model === saved?.model) ?? settings.models[0]);
+    if (!saved) return;
+    [this.turns, this.draft, this.editing] = [saved.turns, saved.draft, saved.editing];
+    Object.assign(this.json, saved.json);
+    this.stop(); // the page was closed during an answer
+  }
+
+  get saved(): Saved {
+    const { turns, draft, editing, json } = this;
+    return { model: this.backend.entry.model, turns, draft, editing, json: { on: json.on, schema: json.schema } };
+  }
+
+  get running(): Turn | undefined {
+    const last = this.turns.at(-1);
+    return last && isRunning(last.answer) ? last : undefined;
   }
 
   get busy(): boolean {
-    return this.turns.some(({ answer }) => isRunning(answer));
+    return this.running !== undefined;
+  }
+
+  /** The turns that the draft follows on from. */
+  get history(): Turn[] {
+    return this.turns.slice(0, this.editing?.index);
+  }
+
+  /** The draft's pictures that the model cannot take. */
+  get refused(): Picture[] {
+    return this.draft.pictures.filter((picture) => this.backend.refusal(picture));
   }
 
   get canSend(): boolean {
     const { text, pictures } = this.draft;
-    return !this.busy && Boolean(text.trim() || pictures.length) && !pictures.some(({ problem }) => problem);
-  }
-
-  get measuring(): boolean {
-    return this.runner.model !== undefined && !this.#prepared.has(this.runner);
+    return !this.busy && Boolean(text.trim() || pictures.length) && this.refused.length === 0 && !this.json.problem;
   }
 
   /** Whether the model is encoding or answering on this device. */
   get working(): boolean {
-    const encoding = [...this.encoding.jobs.values()].some(({ state }) => state === "encoding");
-    const answering = this.turns.some(({ answer }) => isRunning(answer) && (answer.progress || answer.text));
-    return this.runner === this.device && (encoding || answering);
-  }
-
-  /** The pictures that earlier turns bring to the next prompt. */
-  get earlierPictures(): Picture[] {
-    return usable(this.turns).flatMap(({ pictures }) => pictures);
+    const encoding = [...this.backend.encoding.jobs.values()].some(({ state }) => state === "encoding");
+    const answer = this.running?.answer;
+    return !this.backend.remote && Boolean(encoding || answer?.progress || answer?.pieces.length);
   }
 
   start(): void {
-    onChange(() => this.#encodeAhead());
+    onChange(() => this.backend.encodeAhead());
     // Someone who has asked to save data may have come only to look. Their first question starts the download.
-    if ((navigator as { connection?: { saveData?: boolean } }).connection?.saveData) this.detail.ready();
-    else this.prepare().catch(() => {}); // the runner keeps its failure, for the page to show
+    if ((navigator as { connection?: { saveData?: boolean } }).connection?.saveData) this.backend.detail.ready();
+    else this.#resume();
   }
 
-  /** Loads the model in the chosen place, and finds how much detail suits it. */
-  prepare(runner = this.runner): Promise<void> {
-    const current = runner.model || runner.loading ? this.#preparing.get(runner) : undefined;
-    const preparing = current ?? this.#prepare(runner);
-    this.#preparing.set(runner, preparing);
-    return preparing;
-  }
-
-  /** An answer that is under way starts again in the new place. */
+  /** An answer that is under way starts again in the new place. Moving to the same place is a way to try again. */
   moveTo(place: Place): void {
-    const interrupted = this.busy;
-    this.stop();
-    this.runner = (place === "server" && this.server) || this.device;
-    this.prepare().catch(() => {});
-    if (interrupted) this.retry();
+    this.#answering.abort();
+    this.backend.moveTo(place);
+    this.#resume();
+  }
+
+  /** The chat goes on with another model, on this device. */
+  choose(entry: ModelEntry): void {
+    this.#answering.abort();
+    this.backend.dispose();
+    this.backend = this.#backendFor(entry);
+    this.#resume();
+  }
+
+  report(mishap: string | undefined): void {
+    this.mishap = mishap;
     changed();
   }
 
@@ -95,131 +123,186 @@ export class Chat {
   }
 
   attach(files: Iterable<File>): void {
-    for (const file of files) this.draft.pictures.push(new Picture(file, this.runner.place === "server"));
-    this.mishap = undefined;
-    changed();
+    for (const file of files) this.draft.pictures.push(this.#picture(file));
+    this.report(undefined);
   }
 
   detach(picture: Picture): void {
     this.draft.pictures = this.draft.pictures.filter((other) => other !== picture);
-    picture.release();
-    changed();
+    this.report(undefined);
   }
 
   send(): void {
     if (!this.canSend) return;
-    const { text, pictures } = this.draft;
-    this.draft = { text: "", pictures: [] };
-    this.#ask({ text: text.trim() || DEFAULT_QUESTION, pictures });
+    const [{ text, pictures }, { turns, editing }] = [this.draft, this];
+    [this.turns, this.draft, this.editing] = [this.history, editing?.setAside ?? { text: "", pictures: [] }, undefined];
+    const subject = pictures.some(({ kind }) => kind === "video") ? "video" : "picture";
+    this.#ask({ text: text.trim() || `Describe this ${subject}.`, pictures }, editing && turns);
   }
 
   /** Asks about a picture in one step, and leaves the draft as it is. */
   askAbout(file: File, text: string): void {
-    if (!this.busy) this.#ask({ text, pictures: [new Picture(file, this.runner.place === "server")] });
+    if (this.turns.length === 0) this.#ask({ text, pictures: [this.#picture(file)] });
   }
 
   stop(): void {
-    const answer = this.turns.at(-1)?.answer;
-    if (!answer || !isRunning(answer)) return;
-    answer.state = "stopped";
-    answer.controller.abort();
-    changed();
+    this.#answering.abort();
+    if (this.running) this.#interrupt(this.running);
   }
 
   retry(): void {
     const turn = this.turns.at(-1);
-    if (!turn || this.busy) return;
-    const sampling = turn.answer.state === "done" ? ANOTHER_ANSWER : {};
-    turn.answer = newAnswer();
-    this.#answer(turn, sampling);
+    if (!turn || this.busy || this.editing) return;
+    [turn.earlier, this.mishap, this.removal] = [turn.answer, undefined, undefined];
+    this.#answer(turn);
+  }
+
+  /** Puts a question in the composer. Nothing is replaced until it is sent. */
+  edit(turn: Turn): void {
+    if (this.busy || this.editing) return;
+    this.editing = { index: this.turns.indexOf(turn), setAside: this.draft };
+    [this.draft, this.removal] = [{ text: turn.text, pictures: [...turn.pictures] }, undefined];
+    this.report(undefined);
+  }
+
+  cancelEdit(): void {
+    [this.draft, this.editing] = [this.editing?.setAside ?? this.draft, undefined];
+    this.report(undefined);
+  }
+
+  remove(turn: Turn): void {
+    this.#keepOnly(
+      this.turns.filter((other) => other !== turn),
+      "The turn is removed.",
+    );
   }
 
   clear(): void {
-    this.stop();
-    for (const picture of this.turns.flatMap(({ pictures }) => pictures)) picture.release();
-    this.turns = [];
+    this.#keepOnly([], "The chat is erased.");
+  }
+
+  undo(): void {
+    [this.turns, this.removal] = [this.removal?.turns ?? this.turns, undefined];
     changed();
   }
 
-  #ask(question: Question): void {
-    const turn = { ...question, answer: newAnswer() };
-    this.turns.push(turn);
-    this.mishap = undefined;
-    this.#answer(turn, {});
+  #keepOnly(turns: Turn[], what: string): void {
+    if (this.busy || this.editing) return;
+    [this.removal, this.turns] = [{ what, turns: this.turns }, turns];
+    this.report(undefined);
   }
 
-  async #answer(turn: Turn, sampling: object): Promise<void> {
-    const { answer } = turn;
-    const { runner } = this;
+  #backendFor(entry: ModelEntry): Backend {
+    return new Backend(entry, this.settings, () => ({
+      fresh: picturesIn([...(this.running ? [this.running] : []), this.draft]),
+      earlier: picturesIn(this.history.filter((turn) => turn !== this.running)).length > 0,
+      busy: this.busy,
+    }));
+  }
+
+  #picture(file: File): Picture {
+    return new Picture(file, this.backend.remote !== undefined);
+  }
+
+  #resume(): void {
+    const turn = this.running;
+    if (turn?.answer.pieces.length) turn.earlier ??= { ...turn.answer, state: "stopped" };
+    if (turn) this.#answer(turn);
+    else this.backend.prepare().catch(() => {}); // the runner keeps its failure, for the page to show
+    this.report(undefined);
+  }
+
+  #ask(question: Question, replaced?: Turn[]): void {
+    const turn = { ...question, answer: newAnswer() };
+    this.turns = [...this.turns, turn];
+    [this.#replaced, this.mishap, this.removal] = [replaced, undefined, undefined];
+    this.#answer(turn);
+  }
+
+  async #answer(turn: Turn): Promise<void> {
+    this.#answering = new AbortController();
+    const { signal } = this.#answering;
+    const answer = newAnswer();
+    turn.answer = answer;
     changed();
     try {
-      await this.prepare(runner);
-      await this.#write(turn, answer, runner, sampling);
-      answer.state = "done";
-    } catch (error) {
-      if (answer.controller.signal.aborted) return;
-      [answer.state, answer.error] = ["failed", error];
-      if (codeOf(error) === "worker_died") runner.fail(error);
-    } finally {
+      await this.#write(turn, answer, signal);
+      signal.throwIfAborted();
+      [answer.state, turn.earlier] = ["done", undefined];
       changed();
+    } catch (error) {
+      if (signal.aborted) return;
+      console.warn(error);
+      this.#interrupt(turn, error);
     }
   }
 
-  async #write(turn: Turn, answer: Answer, runner: Runner, sampling: object): Promise<void> {
-    const { signal } = answer.controller;
-    const began = performance.now();
-    this.#encodeAhead();
-    await Promise.all(turn.pictures.map((picture) => this.encoding.jobs.get(picture)?.settled));
+  async #write(turn: Turn, answer: Answer, signal: AbortSignal): Promise<void> {
+    const { backend } = this;
+    const [earlier, responseFormat, addToken] = [this.turns.slice(0, -1), this.json.format, writer(answer)];
+    await backend.prepare();
     signal.throwIfAborted();
-    answer.budget = this.detail.budget;
-    const stream = (await runner.load()).stream(toMessages(usable(this.turns.slice(0, -1)), turn), {
-      ...sampling,
-      maxImageTokens: answer.budget,
+    const began = performance.now();
+    backend.encodeAhead();
+    await Promise.all(turn.pictures.map((picture) => backend.encoding.jobs.get(picture)?.settled));
+    signal.throwIfAborted();
+    const [refusal] = turn.pictures.flatMap((picture) => backend.refusal(picture) ?? []);
+    if (refusal) throw refusal;
+
+    answer.asked = { model: backend.entry.model, budget: backend.detail.budget, after: earlier.length };
+    answer.json = responseFormat !== undefined;
+    const options = {
+      ...(turn.earlier?.state === "done" && ANOTHER_ANSWER),
+      maxImageTokens: answer.asked.budget,
       truncation: true,
+      topLogprobs: RIVALS,
+      responseFormat,
       signal,
-      onProgress(progress) {
+      onProgress(progress: Answer["progress"]) {
         answer.progress = progress;
         changed();
       },
-    });
-    for await (const piece of stream) {
+    };
+    const reply = await backend.runner.answer(promptOf(earlier, turn), options, (event) => {
       answer.firstToken ??= (performance.now() - began) / 1000;
-      answer.state = "writing";
-      answer.text += piece;
+      addToken(event);
       changed();
-    }
-    answer.reply = await stream.reply;
+    });
+    answer.reply = { ...reply, logprobs: null }; // the pieces have them
   }
 
-  async #prepare(runner: Runner): Promise<void> {
-    this.#prepared.delete(runner);
-    const [, model] = await Promise.all([this.detail.ready(), runner.load()]);
-    const [coarsest] = this.detail.budgets;
-    // On a CPU a trial takes seconds, so a picture that is already waiting is encoded coarsely and timed in its place.
-    const waitedFor = model.device === "wasm" && (this.busy || this.draft.pictures.length > 0);
-    if (runner.pace === undefined && coarsest && !waitedFor) {
-      await this.inspected;
-      await timedEncode(runner, BLANK, coarsest).catch((error) => {
-        // The trial also shows whether a server answers. Any other failure will come again with a question.
-        if (codeOf(error) !== "server") return;
-        runner.fail(error);
-        throw error;
-      });
+  /** Ends an answer early, with an error or at the visitor's wish, and keeps the most that can be kept. */
+  #interrupt(turn: Turn, error?: unknown): void {
+    const { answer, earlier } = turn;
+    const failure = error === undefined ? undefined : this.#explain(turn, error);
+    turn.earlier = undefined;
+    if (answer.pieces.length > 0 && !(failure && earlier?.state === "done")) {
+      [answer.state, answer.failure] = [failure ? "failed" : "stopped", failure];
+      changed();
+    } else if (earlier) {
+      turn.answer = earlier;
+      this.report(failure && `${failure} The earlier answer is kept.`);
+    } else {
+      this.#takeBack(turn);
+      // The composer itself names a file that is refused.
+      this.report(failure && this.refused.length === 0 ? `${failure} Your message is back in the box.` : undefined);
     }
-    const answered = this.turns.some(({ pictures, answer }) => pictures.length > 0 && answer.text);
-    if (runner === this.runner && !answered) this.detail.suggest(runner.pace);
-    this.#prepared.add(runner);
-    changed();
   }
 
-  #encodeAhead(): void {
-    const { runner, detail, draft } = this;
-    // One budget holds for every picture of a prompt, so the default stays put while there is any.
-    if (draft.pictures.length + this.earlierPictures.length === 0) detail.suggest(runner.pace);
-    const asked = this.turns.filter(({ answer }) => isRunning(answer)).flatMap(({ pictures }) => pictures);
-    const wanted = [...asked, ...draft.pictures].filter(
-      (picture) => !picture.problem && (picture.forServer || runner === this.device),
-    );
-    this.encoding.follow(runner.model && this.#prepared.has(runner) ? wanted : [], runner, detail.budget);
+  #takeBack({ text, pictures }: Turn): void {
+    const question = { text, pictures: [...pictures] };
+    if (this.#replaced) {
+      this.editing = { index: this.turns.length - 1, setAside: this.draft };
+      [this.turns, this.draft] = [this.#replaced, question];
+    } else {
+      [this.turns, this.draft] = [this.turns.slice(0, -1), joined(question, this.draft)];
+    }
+  }
+
+  #explain(turn: Turn, error: unknown): string {
+    const picture = picturesIn(this.turns).find((one) => isRefusal(error) && this.backend.refusal(one) === error);
+    if (!picture) return explain(error);
+    const fault = explainFile(picture.file.name, error);
+    return turn.pictures.includes(picture) ? fault : `${fault} It is in an earlier turn, which you can edit or remove.`;
   }
 }

@@ -1,8 +1,9 @@
 /** The token budget for a picture: which ones the model offers, what each costs, and which is in use. */
 
-import type { ImageSource, InputError, Message } from "inlaid";
-import { codeOf, explainPicture, isRefusal } from "../advice";
+import type { ImagePart, InputError, Message, Part } from "inlaid";
+import { codeOf } from "../advice";
 import { changed } from "./changes";
+import type { Device } from "./device";
 import type { Picture } from "./picture";
 import type { Processors } from "./processors";
 
@@ -10,24 +11,37 @@ import type { Processors } from "./processors";
 const PATIENCE_SECONDS = 4;
 
 /** A stand-in for any picture. A square takes the most tiles. */
-export const BLANK: ImageSource = { data: new Uint8Array(1024 * 1024), width: 1024, height: 1024, channels: 1 };
+export const BLANK: ImagePart = { type: "image", image: blank(1024) };
 
 export class Detail {
-  /** From the coarsest. Empty until the model's settings have loaded. */
-  budgets: number[] = [];
+  takesVideo = false;
   /** The visitor's choice, as an index into `budgets`. */
   chosen: number | undefined;
+  #offered: number[] = [];
   #suggested = 0;
   #finding: Promise<void> | undefined;
   readonly #costs = new WeakMap<Picture, Map<number, number | undefined>>();
 
   constructor(
     private readonly processors: Processors,
-    private readonly model: string,
+    private readonly device: Device,
+    /** The most that a picture can be given where the model runs now. */
+    private readonly ceiling: () => number | undefined,
   ) {}
 
+  /** From the coarsest. Empty until the model's settings have loaded. */
+  get budgets(): number[] {
+    const ceiling = this.ceiling() ?? Infinity;
+    return this.#offered.filter((budget, level) => level === 0 || budget <= ceiling);
+  }
+
   get level(): number {
-    return this.chosen ?? this.#suggested;
+    return Math.max(Math.min(this.chosen ?? this.#suggested, this.budgets.length - 1), 0);
+  }
+
+  /** Whether a budget gives every tile that the model would take by default. */
+  isFull(budget: number | undefined): boolean {
+    return budget === undefined || budget === this.#offered.at(-1);
   }
 
   get budget(): number | undefined {
@@ -56,11 +70,10 @@ export class Detail {
     const costs = this.#costs.get(picture) ?? new Map<number, number | undefined>();
     if (!costs.has(budget)) {
       this.#costs.set(picture, costs.set(budget, undefined));
-      this.#tokens(picture.file, budget)
+      picture.copied
+        .then(() => this.#tokens(picture.part, budget))
         .then((tokens) => costs.set(budget, tokens))
-        .catch((error) => {
-          if (isRefusal(error)) picture.problem = explainPicture(error);
-        })
+        .catch((error) => this.device.blame(picture, error))
         .finally(changed);
     }
     return costs.get(budget);
@@ -77,15 +90,21 @@ export class Detail {
       if (codeOf(error) !== "budget_too_small") throw error;
       found.unshift((error as InputError).details.minimum as number);
     }
-    this.budgets = [...new Set(found)];
+    const clip: Part = { type: "video", video: [blank(64), blank(64)], times: [0, 1] };
+    this.takesVideo = await this.#tokens(clip).then(Boolean, (error) => codeOf(error) !== "invalid_message");
+    this.#offered = [...new Set(found)];
     changed();
   }
 
-  async #tokens(image: ImageSource, maxImageTokens?: number): Promise<number> {
-    const messages: Message[] = [{ role: "user", content: [{ type: "image", image }] }];
-    const { items } = await this.processors.use(this.model, (processor) =>
+  async #tokens(part: Part, maxImageTokens?: number): Promise<number> {
+    const messages: Message[] = [{ role: "user", content: [part] }];
+    const { items } = await this.processors.use(this.device.name, (processor) =>
       processor.inspect(messages, { maxImageTokens, pixels: false, cache: false }),
     );
     return items[0]?.tokens ?? 0;
   }
+}
+
+function blank(side: number) {
+  return { data: new Uint8Array(side * side), width: side, height: side, channels: 1 as const };
 }

@@ -1,7 +1,6 @@
-/** Encodes pictures before they are asked about. The model keeps the features, so the question finds them ready. */
+/** Encodes pictures before they are asked about, one at a time. */
 
-import type { ImageSource, Progress } from "inlaid";
-import { explainPicture, isRefusal } from "../advice";
+import type { Progress } from "inlaid";
 import { changed } from "./changes";
 import type { Picture } from "./picture";
 import type { Runner } from "./runner";
@@ -18,6 +17,7 @@ export interface Job {
 
 export class Encoding {
   readonly jobs = new Map<Picture, Job>();
+  #last = Promise.resolve();
 
   /** @param turn Resolves when more urgent work is out of the way. */
   constructor(private readonly turn: () => Promise<unknown>) {}
@@ -33,45 +33,26 @@ export class Encoding {
       if (this.jobs.has(picture) || budget === undefined) continue;
       const job: Job = { state: "waiting", runner, budget, controller: new AbortController() };
       this.jobs.set(picture, job);
-      job.settled = this.#run(picture, job).finally(changed);
+      job.settled = this.#last = this.#last.then(() => this.#run(picture, job)).finally(changed);
     }
   }
 
   async #run(picture: Picture, job: Job): Promise<void> {
+    const { signal } = job.controller;
+    const onProgress = (progress: Progress) => {
+      job.progress = progress;
+      changed();
+    };
     try {
       await this.turn();
+      signal.throwIfAborted();
       job.state = "encoding";
       changed();
-      await timedEncode(job.runner, picture.file, job.budget, job.controller.signal, (progress) => {
-        job.progress = progress;
-        changed();
-      });
+      await job.runner.encode(picture, { maxImageTokens: job.budget, signal, onProgress });
       job.state = "ready";
-    } catch (error) {
-      // Any other failure comes again with the question, and is shown there.
-      if (isRefusal(error)) picture.problem = explainPicture(error);
+    } catch {
+      // The runner keeps a refusal. Any other failure comes again with the question, and is shown then.
       job.state = "failed";
     }
   }
-}
-
-/** Encodes a picture, and notes the runner's pace unless the features may have come from a cache. */
-export async function timedEncode(
-  runner: Runner,
-  image: ImageSource,
-  maxImageTokens: number,
-  signal?: AbortSignal,
-  onTile?: (progress: Progress) => void,
-): Promise<void> {
-  signal?.throwIfAborted();
-  const model = await runner.load();
-  // A server reports no tiles. Only its first picture is certain to be new to it.
-  let began = runner.server && runner.pace === undefined ? performance.now() : undefined;
-  const onProgress = (progress: Progress) => {
-    if (progress.stage !== "encode") return;
-    began ??= performance.now();
-    onTile?.(progress);
-  };
-  const [features] = await model.encode([image], { maxImageTokens, signal, onProgress });
-  if (began !== undefined) runner.pace = (performance.now() - began) / 1000 / (features?.dims[0] ?? 1);
 }

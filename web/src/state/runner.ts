@@ -1,86 +1,66 @@
-/** The model in one place: its loading, and how fast it encodes there. */
+/** The model in one place. `device.ts` and `server.ts` have what differs between the two. */
 
-import { Model, type Progress } from "inlaid";
+import type { CallOptions, GenerateOptions, ImagePart, InputError, Message, Model, OnToken, Reply } from "inlaid";
+import { isRefusal } from "../advice";
 import { changed } from "./changes";
+import type { Picture } from "./picture";
+import { culprit, type Prompt } from "./prompt";
 
 export type Place = "device" | "server";
+export type EncodeOptions = CallOptions & { maxImageTokens: number | undefined };
 
-export class Runner {
-  model: Model | undefined;
+export abstract class Runner {
+  abstract readonly place: Place;
+  /** Why it can take no question now. */
   failure: unknown;
-  /** The latest report on each file of weights. */
-  readonly downloads = new Map<string, Progress>();
-  #loading: Promise<Model> | undefined;
-  #pace: number | undefined;
-
-  /** The device's runner is given no server, so nothing that it is handed can leave the device. */
-  constructor(
-    readonly name: string,
-    readonly server?: string,
-  ) {}
-
-  get place(): Place {
-    return this.server ? "server" : "device";
-  }
-
-  get loading(): boolean {
-    return this.#loading !== undefined && !this.model;
-  }
-
   /** Seconds of encoding for each image token, once that has been measured. */
-  get pace(): number | undefined {
-    return this.#pace;
-  }
+  pace: number | undefined;
+  /** The pictures that this place cannot take. The other one may. */
+  readonly refusals = new WeakMap<Picture, InputError>();
 
-  set pace(seconds: number) {
-    this.#pace = seconds;
-    if (!this.server) withStorage((storage) => storage.setItem(this.#paceKey, String(seconds)));
-    changed();
-  }
+  abstract get ready(): boolean;
+  abstract load(): Promise<Model>;
+  abstract dispose(): void;
 
-  load(): Promise<Model> {
-    this.#loading ??= this.#load();
-    return this.#loading;
-  }
+  /** Encodes a picture, and notes the pace unless the features may have come from a cache. */
+  abstract encodePart(part: ImagePart, options: EncodeOptions): Promise<void>;
+  /** A reply to messages of which nothing is worth keeping, such as a camera's frame. */
+  abstract glance(messages: Message[], options: GenerateOptions): Promise<Reply>;
+  protected abstract write(prompt: Prompt, options: GenerateOptions, onToken: OnToken): Promise<Reply>;
 
-  /** Gives the model up. The next `load` starts afresh. */
-  fail(error: unknown): void {
-    this.model?.dispose();
-    [this.failure, this.model, this.#loading] = [error, undefined, undefined];
-    changed();
-  }
-
-  get #paceKey(): string {
-    return `inlaid pace ${this.model?.device} ${this.name}`;
-  }
-
-  async #load(): Promise<Model> {
-    this.failure = undefined;
-    this.downloads.clear();
-    changed();
+  /** The model keeps the features, so a question about the picture finds them ready. */
+  async encode(picture: Picture, options: EncodeOptions): Promise<void> {
     try {
-      this.model = await Model.fromPretrained(this.name, {
-        fallback: this.server ? { url: this.server, runOn: "server" } : undefined,
-        onProgress: (progress) => {
-          if (progress.file?.startsWith("onnx/")) this.downloads.set(progress.file, progress);
-          changed();
-        },
-      });
+      await picture.copied;
+      await this.encodePart({ type: "image", image: picture.file, uuid: this.uuidOf(picture) }, options);
     } catch (error) {
-      this.fail(error);
+      this.blame(picture, error);
       throw error;
     }
-    this.#pace = Number(withStorage((storage) => storage.getItem(this.#paceKey))) || undefined;
+  }
+
+  async answer(prompt: Prompt, options: GenerateOptions, onToken: OnToken): Promise<Reply> {
+    try {
+      return await this.write(prompt, options, onToken);
+    } catch (error) {
+      this.blame(culprit(error, prompt), error);
+      throw error;
+    }
+  }
+
+  blame(picture: Picture | undefined, error: unknown): void {
+    if (!picture || !isRefusal(error)) return;
+    this.refusals.set(picture, error);
     changed();
-    return this.model;
+  }
+
+  protected uuidOf(_: Picture): string | undefined {
+    return undefined;
   }
 }
 
-/** A browser may forbid storage. The pace is then measured on each visit. */
-function withStorage<T>(use: (storage: Storage) => T): T | undefined {
-  try {
-    return use(localStorage);
-  } catch {
-    return undefined;
-  }
+export async function streamed(model: Model, messages: Message[], options: GenerateOptions, onToken: OnToken) {
+  const stream = model.stream(messages, options);
+  for await (const event of stream.events()) onToken(event);
+  return stream.reply;
 }

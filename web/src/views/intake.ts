@@ -2,7 +2,7 @@
 
 import { button, byId, h } from "../dom";
 import { fetchSample, SAMPLES, type Sample, sampleUrl } from "../samples";
-import { changed } from "../state/changes";
+import { onChange } from "../state/changes";
 import type { Chat } from "../state/chat";
 import { offerCamera } from "./camera";
 import { focusQuestion } from "./composer";
@@ -18,6 +18,11 @@ export function takePictures(chat: Chat): void {
   takePicks(attach);
   offerCamera(attach);
   offerSamples(chat, attach);
+  onChange(() => {
+    const { takesVideo } = chat.backend.detail;
+    byId<HTMLInputElement>("files").accept = takesVideo ? "image/*,video/*" : "image/*";
+    byId("pick").title = byId("pick").ariaLabel = takesVideo ? "Add pictures or videos" : "Add pictures";
+  });
   addEventListener("paste", (event) => {
     const { files, types = [] } = event.clipboardData ?? {};
     // A spreadsheet or a word processor adds a picture of the text that was copied.
@@ -63,10 +68,7 @@ function offerSamples(chat: Chat, attach: Attach): void {
     [tray.hidden, toggle.ariaExpanded] = [!shown, String(shown)];
   };
   const using = (sample: Sample, use: (file: File) => void) => () =>
-    fetchSample(sample).then(use, (error) => {
-      chat.mishap = error;
-      changed();
-    });
+    fetchSample(sample).then(use, () => chat.report(`${sample.name} could not be fetched. Check your connection.`));
 
   toggle.addEventListener("click", () => showTray(toggle.ariaExpanded !== "true"));
   for (const sample of SAMPLES) {

@@ -1,12 +1,13 @@
 /** The conversation so far. */
 
-import { explain } from "../advice";
 import { button, byId, h, list, setText, type View } from "../dom";
-import { counted, deviceName, duration, number } from "../format";
+import { counted, deviceName, duration, number, rate } from "../format";
+import type { Backend } from "../state/backend";
 import { onChange } from "../state/changes";
 import type { Chat } from "../state/chat";
-import { type Answer, isRunning, type Turn, tokensPerSecond } from "../state/turn";
+import { type Answer, isRunning, type Turn, textOf, tokensPerSecond } from "../state/turn";
 import { focusQuestion } from "./composer";
+import { answerText } from "./probabilities";
 import { thumbnail } from "./thumbnail";
 
 export function showTranscript(chat: Chat): void {
@@ -40,7 +41,7 @@ function followEnd(scroller: HTMLElement, content: HTMLElement): () => void {
 
 function turnView(chat: Chat, turn: Turn): View {
   const pictures = turn.pictures.map(thumbnail);
-  const [text, note] = [h("p", { class: "text" }), h("p", { class: "note" })];
+  const [text, note] = [answerText(), h("p", { class: "note" })];
   const figures = h("ul", { class: "figures", "aria-label": "Measurements" });
   const action = (label: string, act: () => void) =>
     button(
@@ -51,29 +52,30 @@ function turnView(chat: Chat, turn: Turn): View {
       },
       label,
     );
-  const actions = h(
-    "div",
-    { class: "actions" },
-    action("Retry", () => chat.retry()),
-    action("New chat", () => chat.clear()),
-  );
-  const reply = h("article", { class: "answer", "aria-label": "Answer" }, text, note, figures, actions);
+  const [retry, newChat] = [action("Retry", () => chat.retry()), action("New chat", () => chat.clear())];
+  const edits = [action("Edit", () => chat.edit(turn)), action("Remove", () => chat.remove(turn))];
+  const actions = h("div", { class: "actions" }, retry, ...edits, newChat);
+  const reply = h("article", { class: "answer", "aria-label": "Answer" }, text.element, note, figures, actions);
   const question = h(
     "article",
     { class: "question", "aria-label": "Question" },
     pictures.length > 0 && h("div", { class: "pictures" }, ...pictures.map(({ element }) => element)),
     h("p", { class: "text" }, turn.text),
   );
+  const element = h("div", { class: "turn" }, question, reply);
+  let measured: Answer | undefined;
   return {
-    element: h("div", { class: "turn" }, question, reply),
+    element,
     update() {
-      const { answer } = turn;
+      const { answer, earlier } = turn;
       for (const picture of pictures) picture.update();
-      setText(text, answer.text.trim());
+      text.show(answer.state === "waiting" && earlier ? earlier : answer);
       setText(note, remark(chat, turn));
-      actions.hidden = isRunning(answer) || turn !== chat.turns.at(-1);
-      if (reply.dataset.state === answer.state) return;
-      reply.dataset.state = answer.state;
+      element.classList.toggle("replaced", !chat.history.includes(turn));
+      retry.hidden = newChat.hidden = turn !== chat.turns.at(-1);
+      actions.inert = chat.busy || chat.editing !== undefined;
+      if (reply.dataset.state === answer.state && measured === answer) return;
+      [reply.dataset.state, measured] = [answer.state, answer];
       reply.ariaBusy = String(isRunning(answer));
       note.role = answer.state === "failed" ? "alert" : null;
       note.classList.toggle("problem", answer.state === "failed");
@@ -84,13 +86,13 @@ function turnView(chat: Chat, turn: Turn): View {
   };
 }
 
-function remark(chat: Chat, turn: Turn): string {
-  const { state, reply, error, text } = turn.answer;
-  if (state === "waiting") return activity(chat, turn);
-  if (state === "failed") return explain(error);
+function remark({ backend }: Chat, turn: Turn): string {
+  const { state, reply, failure } = turn.answer;
+  if (state === "waiting") return activity(backend, turn);
+  if (state === "failed") return `The answer broke off. ${failure}`;
   if (state === "stopped") return "Stopped.";
   return [
-    reply && !text.trim() && "The model gave an empty answer. Retry, or ask in other words.",
+    reply && !textOf(turn.answer).trim() && "The model gave an empty answer. Retry, or ask in other words.",
     reply?.finishReason === "length" && "The answer reached its length limit.",
     reply?.dropped.length &&
       `The chat is long, so the model saw it without its first ${counted(reply.dropped.length, "message")}.`,
@@ -99,9 +101,9 @@ function remark(chat: Chat, turn: Turn): string {
     .join(" ");
 }
 
-function activity({ runner, measuring, encoding }: Chat, { pictures, answer }: Turn): string {
-  if (runner.server) return "Asking the server";
-  if (!runner.model || measuring) return "Waiting for the model";
+function activity({ remote, device, measuring, encoding }: Backend, { pictures, answer }: Turn): string {
+  if (remote) return "Asking the server";
+  if (!device.ready || measuring) return "Waiting for the model";
   const job = pictures.map((picture) => encoding.jobs.get(picture)).find((job) => job && job.state !== "ready");
   const progress = answer.progress ?? job?.progress;
   if (progress?.stage === "encode" && progress.total > 1) {
@@ -114,7 +116,7 @@ function measurements({ reply, firstToken }: Answer): [value: string, unit: stri
   const found: [string, string][] = firstToken === undefined ? [] : [[duration(firstToken), "to first token"]];
   if (!reply) return found;
   const speed = tokensPerSecond(reply);
-  if (speed) found.push([speed < 10 ? speed.toFixed(1) : number(speed), "tokens/s"]);
+  if (speed) found.push([rate(speed), "tokens/s"]);
   if (reply.cachedTokens) found.push([number(reply.cachedTokens), `of ${number(reply.promptTokens)} tokens cached`]);
   found.push([deviceName(reply.device), reply.ranOn === "server" ? "on the server" : "on this device"]);
   return found;
