@@ -2,8 +2,8 @@
 
 import { execFile } from "node:child_process";
 import { existsSync } from "node:fs";
-import { copyFile, mkdir, mkdtemp, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, join, relative } from "node:path";
+import { copyFile, cp, mkdir, mkdtemp, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { dirname, join, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
@@ -89,12 +89,16 @@ async function writeDeclarations(folder) {
   const options = ["--project", "build/tsconfig.types.json", "--outDir", folder];
   await promisify(execFile)(process.execPath, [tsc, ...options], { cwd: ROOT });
   for (const name of await filesIn(folder)) {
-    // Node's own resolution, which "nodenext" follows, needs each import's extension.
     const text = await readFile(join(folder, name), "utf8");
-    const importing = (extension) => text.replace(/((?:from |import\()"\.[^"]*)"/g, `$1.${extension}"`);
-    await writeFile(join(folder, name), importing("js"));
-    await writeFile(join(folder, name.replace(/ts$/, "cts")), importing("cjs"));
+    // The copy below is outside the package's scope, so it cannot import the package by name.
+    const root = `"${"../".repeat(name.split(sep).length - 1)}index"`;
+    const local = text.replaceAll('from "inlaid"', `from ${root}`);
+    // Node's own resolution, which "nodenext" follows, needs each import's extension.
+    await writeFile(join(folder, name), local.replace(/((?:from |import\()"\.[^"]*)"/g, '$1.js"'));
   }
+  // Beside a manifest with no "type", TypeScript reads them as CommonJS. Turbopack would fail on `.d.cts` files.
+  await cp(folder, `${folder}-cjs`, { recursive: true });
+  await writeFile(join(`${folder}-cjs`, "package.json"), "{}\n");
 }
 
 async function filesIn(folder) {
