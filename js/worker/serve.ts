@@ -10,12 +10,8 @@ import { answer } from "./graphs/pixel-worker";
 import { PixelWorkers } from "./graphs/pixel-workers";
 import { Folder, type Watch } from "./loading/folder";
 import { Blobs } from "./media/blobs";
-import { Queues } from "./queue";
 import { services } from "./services";
 import type { System } from "./system";
-
-/** These take turns on one object, so that a load which is cancelled leaves nothing behind. */
-const IN_TURN = ["load", "dispose"];
 
 type Emscripten = { _module: { HEAP8: Int8Array } };
 
@@ -23,8 +19,10 @@ const failure = (name: string, code: string, message: string): Delivery => ({ er
 
 /** Returns the handler for the worker's messages. */
 export function serve(system: System): (message: ToWorker | ToPixelWorker) => void {
-  const running = new Map<number, { target: number; controller: AbortController; blobs: Blobs }>();
-  const turns = new Queues<number>();
+  const running = new Map<
+    number,
+    { target: number; controller: AbortController; blobs: Blobs; ended: Promise<unknown> }
+  >();
   let setup: { assets: Assets; base: string; bridge: Promise<Bridge>; pixelWorkers: PixelWorkers };
 
   async function startBridge(assets: Assets): Promise<Bridge> {
@@ -77,15 +75,15 @@ export function serve(system: System): (message: ToWorker | ToPixelWorker) => vo
 
   async function handle(task: number, { blobs: standIns, ...call }: Call): Promise<void> {
     const { method, target } = call;
-    for (const other of method === "dispose" ? running.values() : []) {
-      if (other.target === target) other.controller.abort("disposed");
-    }
+    const others = method === "dispose" ? [...running.values()].filter((other) => other.target === target) : [];
+    for (const other of others) other.controller.abort("disposed");
     const controller = new AbortController();
     const { signal } = controller;
     const blobs = new Blobs(standIns, (read) => system.post({ task, read }, []), signal);
-    if (method !== "dispose") running.set(task, { target, controller, blobs });
-    const start = () => run(task, call, blobs, signal);
-    let delivery = await (IN_TURN.includes(method) ? turns.run(target, start) : start());
+    // An object's calls hold parts of it, so it is disposed of once they have ended.
+    const ended = Promise.all(others.map((other) => other.ended)).then(() => run(task, call, blobs, signal));
+    if (method !== "dispose") running.set(task, { target, controller, blobs, ended });
+    let delivery = await ended;
     if (signal.reason === "disposed") delivery = failure("InlaidError", "disposed", "this object has been disposed");
     running.delete(task);
     const { transfer = [], ...outcome } = delivery;

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from inlaid import InlaidError, InputError, Model
+from inlaid import InlaidError, Model
 from inlaid.export import export
 from server.harness import command, serving
 from support import runtimes
@@ -186,8 +186,8 @@ def test_a_picture_that_never_arrives_is_an_error(javascript, tiny_folder, liste
 def test_a_batch_is_the_same_in_every_place(model, direct, place):
     conversations = [[user(png(seed=n % 3), "Hi" * n)] for n in range(8)]
     replies = model.batch(conversations, run_on=place, **SHORT)
-    assert [reply["tokenIds"] for reply in replies] == [direct.generate(c, **SHORT).token_ids for c in conversations]
-    assert {reply["ranOn"] for reply in replies} == {place}
+    assert [reply.token_ids for reply in replies] == [direct.generate(c, **SHORT).token_ids for c in conversations]
+    assert {reply.ran_on for reply in replies} == {place}
     error = refusal("not_an_image", model.batch, [*conversations, [user(b"nothing")]], run_on=place, **SHORT)
     assert place == "split" or error.details["conversation"] == 8
     assert model.batch([], run_on=place) == []
@@ -247,7 +247,6 @@ def test_a_strangers_path_is_not_read_on_its_way_to_the_server(node, tiny_folder
     model = node.model(tiny_folder, fallback=server | {"runOn": "server"})
     refusal("source_refused", model.generate, [user(PHOTOS / "text.png")], trusted=False)
     call = {"type": "function", "id": "1", "function": {"name": "f", "arguments": image(str(PHOTOS / "absent.png"))}}
-    with pytest.raises(InputError) as raised:  # The tiny model has no tools.
-        model.generate([user("Hi"), assistant("x") | {"tool_calls": [call]}, user("Hi")])
-    assert raised.value.code != "invalid_source"
+    # The arguments look like a part, and would be `invalid_source` if their path were opened.
+    assert model.generate([user("Hi"), assistant("x") | {"tool_calls": [call]}, user("Hi")], **SHORT).ran_on == "server"
     refusal("source_refused", model.generate, [user({"type": "image_url", "image_url": str(PHOTOS / "text.png")})])

@@ -78,9 +78,11 @@ export async function runTask<T>(bridge: Bridge, task: number, call: Call | null
         const failure = error instanceof HostFailure ? error : new HostFailure("host", String(error));
         if (wanted()) answer = { failure: [failure.kind, failure.detail] };
       }
-      free();
     }
     told ||= !answer;
-    sent = bridge.resume(task, pack(answer ?? { cancelled: true }));
+    const packet = pack(answer ?? { cancelled: true });
+    // Only now, since the answer may be a view of a tensor that the request was the last to refer to.
+    free();
+    sent = bridge.resume(task, packet);
   }
 }

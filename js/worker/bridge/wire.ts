@@ -109,7 +109,7 @@ export function unpack<T>(packet: Uint8Array): [T, () => void] {
     return value;
   };
   const free = () => {
-    for (const number of released) {
+    for (const number of released.splice(0)) {
       held.get(number)?.free?.();
       held.delete(number);
     }

@@ -41,6 +41,9 @@ export function loadingServices({ downloads }: System, watch: Watch) {
 
     inherited_version: (folder: Folder) => folder.inherited(),
 
+    // No other program uses this cache, so there is nobody to tell.
+    mark_current() {},
+
     read_note: (name: string) => noteTurns.run(name, () => readNote(name)),
 
     swap_note: (name: string, old: string | null, text: string) =>

@@ -53,7 +53,7 @@ def flat_features(graph):
 
 
 def published(tiny_folder, tmp_path, name, change):
-    folder = variant(tiny_folder, tmp_path / "model")
+    folder = variant(tiny_folder, tmp_path / "model", config={"transformers.js_config": {}})
     (folder / "inlaid.json").unlink()
     model = onnx.load(path := folder / f"onnx/{name}.onnx")
     change(model.graph)

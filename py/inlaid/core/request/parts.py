@@ -114,11 +114,15 @@ def _read(part: Mapping[str, Any], where: str, family: Family, modalities: Mappi
     return Source(modalities[kind], kind, where, _array(value), form, uuid, _torch_layout(value) | extras)
 
 
+def _is_torch(value: Any) -> bool:
+    return hasattr(value, "__torch_function__")
+
+
 def _array(value: Any) -> Any:
     """A torch tensor, or each of a list of them, as a numpy array. Anything else stays as it is."""
     if isinstance(value, list | tuple):
-        return list(map(_array, value)) if any(hasattr(member, "detach") for member in value) else value
-    if not hasattr(value, "detach"):
+        return list(map(_array, value)) if any(_is_torch(member) for member in value) else value
+    if not _is_torch(value):
         return value
     return (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
 
@@ -126,7 +130,7 @@ def _array(value: Any) -> Any:
 def _torch_layout(value: Any) -> dict[str, Any]:
     """torchvision puts channels first, so a tensor whose shape allows nothing else is read that way."""
     first = value[0] if isinstance(value, list | tuple) and value else value
-    planes = hasattr(first, "detach") and first.ndim > 2 and first.shape[-3] in (1, 3) and first.shape[-1] > 4
+    planes = _is_torch(first) and first.ndim > 2 and first.shape[-3] in (1, 3) and first.shape[-1] > 4
     return {"layout": "CHW"} if planes else {}
 
 
