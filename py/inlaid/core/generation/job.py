@@ -8,7 +8,9 @@ from collections import deque
 from collections.abc import Callable
 
 from inlaid.core.host.tasks import Tasks
+from inlaid.core.host.values import HostFailure
 from inlaid.core.progress import Progress, cancelled
+from inlaid.errors import InlaidError
 
 
 class Job:
@@ -47,6 +49,8 @@ class Job:
             self._changed.set()
 
     def finish(self, error: Exception | None = None) -> None:
+        if isinstance(error, InlaidError | HostFailure):
+            error.__traceback__ = None  # It would keep the scheduler's frames, and with them a batch's tensors.
         self.error, self.done = error, True
         self.notify()
 
