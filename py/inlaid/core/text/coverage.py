@@ -42,15 +42,8 @@ def check_coverage(
                 changed["arguments"] = json.dumps(stand_in) if isinstance(arguments, str) else stand_in
             return changed
 
-        def mark_all(value: Any, key: str) -> Any:
-            if isinstance(value, Mapping):
-                return {name: mark_all(member, key) for name, member in value.items()}
-            if isinstance(value, list):
-                return [mark_all(member, key) for member in value]
-            return mark(value, key) if isinstance(value, str) else value
-
         content = [mark(part) if isinstance(part, str) else part for part in message.content]
-        extras = {k: v if k in (*LABELS, "tool_calls") else mark_all(v, k) for k, v in message.extras.items()}
+        extras = {k: v if k in (*LABELS, "tool_calls") else _mark_all(v, k, mark) for k, v in message.extras.items()}
         return with_functions(message._replace(content=content, extras=extras), mark_function)
 
     found = set(_MARKS.findall(render(list(map(marked, messages))).replace(_PRINTED_PART, "")))
@@ -66,3 +59,12 @@ def check_coverage(
         what = f"{message.where}.{key}" if key else f"{show(text)} in {message.where}"
         problem = f"the model's chat template leaves out {what}: it has no place for that in a {message.role!r} message"
         raise InputError("template", f"{problem} at that position")
+
+
+def _mark_all(value: Any, key: str, mark: Callable[[str, str], str]) -> Any:
+    """A recursive closure would be a reference cycle, and keep each call's files until the next collection."""
+    if isinstance(value, Mapping):
+        return {name: _mark_all(member, key, mark) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_mark_all(member, key, mark) for member in value]
+    return mark(value, key) if isinstance(value, str) else value
