@@ -128,7 +128,10 @@ class Run:
             ("not_an_image", json.dumps({"messages": ask(picture(data_url(b"text")))})),
             ("incomplete_file", json.dumps({"messages": ask(picture(data_url(whole[:5000]))), **OPTIONS})),
             ("source_refused", json.dumps({"messages": ask(picture(str(PHOTOS / "coffee.png")))})),
-            ("uuid_miss", json.dumps({"messages": ask({"type": "image", "uuid": "a"}), "cache_salt": "a"})),
+            (
+                "uuid_miss",
+                json.dumps({"messages": ask({"type": "image", "uuid": "a"}), "cache_salt": secrets.token_hex()}),
+            ),
             ("invalid_option", json.dumps(good | {"stop": [""]})),
         ]
         for count in self.rounds(number):
@@ -168,7 +171,10 @@ async def run_clients(url, chats, arguments):
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     async with httpx.AsyncClient(base_url=url, timeout=300, limits=limits, trust_env=False) as http:
         run = Run(http, chats, arguments.seconds)
-        clients = [run.misbehave(n) if n % 5 == 4 else run.chat(n) for n in range(arguments.clients)]
+        clients = [
+            run.misbehave(n) if n % 5 == 4 and not arguments.well_behaved else run.chat(n)
+            for n in range(arguments.clients)
+        ]
         await asyncio.gather(*clients)
     return run
 
@@ -185,6 +191,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--well-behaved", action="store_true", help="every client chats, and none hangs up")
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--concurrency", type=int, default=8)
     # Small enough to fill in the first half of the run, or their filling would look like a leak.
@@ -208,6 +215,7 @@ def main():
         waits, memory = watching.result()
         errors = sum(client.metric("inlaid_requests_total", status=status) for status in ("500", "503"))
 
+    alone += run_directly(arguments.folder, arguments.dtype)[1]  # The machine's speed drifts during a long run.
     print("| | Replies a second | Tokens a second | First token, s: median / 95% | Whole reply, s: median / 95% |")
     print("|---|---|---|---|---|")
     row("One direct `Model`", alone, sum(timing.seconds for timing in alone))

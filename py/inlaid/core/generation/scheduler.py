@@ -20,7 +20,7 @@ from inlaid.core.options import Running
 
 # After a piece, decoding gets this share of the time that the piece took. More would make replies flow better beside
 # long prompts, but would leave fewer of them to be stepped together.
-DECODING_SHARE = 0.2
+DECODING_SHARE = 0.1
 # The default budgets for the states of running sequences. WebAssembly has 4 GiB in all, and holds a state twice.
 BATCH_BYTES = {"cpu": 2 << 30, "cuda": 8 << 30, "webgpu": 1 << 30, "wasm": 512 << 20}
 
