@@ -14,6 +14,8 @@ def test_the_real_model_answers_about_a_sample_and_a_follow_up(host, visit, real
     first = visitor.answer(0)
     assert re.search("cup|coffee", first.locator(".text").inner_text(), re.IGNORECASE)
     expect(first).to_contain_text(re.compile(r"s to first token.*\d tokens/s.*WebAssembly on this device"))
+    first.locator(".text span").nth(3).hover()
+    visitor.audit("answered")
 
     visitor.attach(ASTRONAUT)
     expect(visitor.attached).to_contain_text("Encoded")

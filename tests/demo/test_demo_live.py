@@ -8,7 +8,7 @@ import psutil
 from playwright.sync_api import expect
 
 CAMERA = "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"
-FRAMES = int(os.environ.get("DEMO_FRAMES", 40))
+FRAMES = int(os.environ.get("DEMO_FRAMES", 60))
 # Asks Inlaid's worker what it holds, through the model that the page last called.
 WATCH_MEMORY = """
     const send = Worker.prototype.postMessage;
@@ -45,14 +45,16 @@ def test_the_newest_frame_is_answered_again_and_again_in_level_memory(host, visi
         rate = "() => parseInt(document.querySelector('#live-rate').textContent.split('· ')[1]?.replace(',', ''))"
         page.wait_for_function(f"() => ({rate})() >= {frames}", polling=100, timeout=120_000 + 1000 * frames)
         expect(dialog).to_contain_text(re.compile("answers a second|One answer every"))
-        visitor.button("Pause").click()
-        page.wait_for_timeout(500)  # for the worker to drop the call that was cancelled
+        # The next frame's call is kept from the worker. Pausing would cancel one, which makes Python collect garbage.
+        before = page.evaluate("window.stalled = 'generate', calls.length")
+        page.wait_for_function(f"() => calls.length > {before}")
         return page.evaluate("memory()") | {"resident": resident_megabytes(page)}
 
     visitor.button("Live camera").click()
-    early = memory_after(FRAMES // 4)
     visitor.audit("live")
-    early["resident"] = resident_megabytes(page)
+    early = memory_after(FRAMES // 4)
+    visitor.button("Pause").click()
+    page.evaluate("window.stalled = undefined")
     visitor.button("Start").click()
     late = memory_after(FRAMES // 4 + FRAMES)
     print(f"\n{early} and, {FRAMES} frames later, {late}")
@@ -61,14 +63,11 @@ def test_the_newest_frame_is_answered_again_and_again_in_level_memory(host, visi
 
     # While the model is busy, the camera's frames are dropped.
     before = len(visitor.calls("generate"))
-    page.evaluate("window.stalled = 'generate'")
-    visitor.button("Start").click()
-    page.wait_for_function(f"() => calls.filter(({{ method }}) => method === 'generate').length > {before}")
     page.evaluate("""async () => {
         const video = document.querySelector("#live-view");
         for (let n = 0; n < 10; n++) await new Promise((resolve) => video.requestVideoFrameCallback(resolve));
     }""")
-    assert len(visitor.calls("generate")) == before + 1
+    assert len(visitor.calls("generate")) == before
 
     track = page.evaluate_handle("document.querySelector('#live-view').srcObject.getTracks()[0]")
     visitor.button("Close").click()

@@ -40,6 +40,14 @@ def test_every_way_in_and_a_file_that_is_no_picture(host, visit):
     visitor.button("Use this photo").click()
     expect(visitor.attached).to_contain_text([markup, "pasted.png", "coffee.png", "astronaut.png", "photo.jpg"])
     expect(visitor.attached).to_contain_text(["Encoded"] * 5)
+    colour = """async (image) => {
+        const context = new OffscreenCanvas(1, 1).getContext("2d");
+        await image.decode();
+        context.drawImage(image, 0, 0, 1, 1);
+        return [...context.getImageData(0, 0, 1, 1).data];
+    }"""
+    red, green, blue, _ = visitor.attached.last.locator("img").evaluate(colour)
+    assert green > 100 and max(red, blue) < 50  # Chromium's made-up camera shows a green card
     assert track.evaluate("(track) => track.readyState") == "ended"
 
     visitor.attach({"name": "notes.png", "mimeType": "image/png", "buffer": b"only some words"})

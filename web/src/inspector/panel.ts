@@ -79,6 +79,7 @@ export class Inspector {
     const wanted = { pictures: JSON.stringify([this.#model, budget, subject.pictureKey]), text: subject.textKey };
     const newPictures = wanted.pictures !== this.#shown.pictures;
     const current = !newPictures && wanted.text === this.#shown.text;
+    byId("inspection").classList.toggle("stale", !current);
     const differs = current && reply && this.#shownLength !== undefined && this.#shownLength !== reply.promptTokens;
     const note = [
       altered ? "A preview at full detail. The model gets less." : SUBJECTS[subject.kind],

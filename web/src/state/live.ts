@@ -37,6 +37,7 @@ export class Live {
       while (!signal.aborted) await this.#answerOnce(backend, signal);
     } catch (error) {
       if (signal.aborted) return;
+      console.warn(error);
       this.stop();
       this.failure = explain(error);
     }
