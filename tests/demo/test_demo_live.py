@@ -27,7 +27,9 @@ WATCH_MEMORY = """
 
 def resident_megabytes(page):
     """Of the browser's renderers, which hold the page and its workers."""
-    page.request_gc()
+    for scope in (page, *(worker for worker in page.workers if "/worker.js" in worker.url)):
+        scope.evaluate("gc()")
+    page.wait_for_timeout(500)  # for the memory to go back to the system
     processes = page.context.browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
     total = 0
     for process in processes:
@@ -37,7 +39,7 @@ def resident_megabytes(page):
 
 
 def test_the_newest_frame_is_answered_again_and_again_in_level_memory(host, visit, tiny_with):
-    visitor = visit(host(tiny_with(tokens=4)).address, *CAMERA, script=WATCH_MEMORY).ready()
+    visitor = visit(host(tiny_with(tokens=4)).address, *CAMERA, "--js-flags=--expose-gc", script=WATCH_MEMORY).ready()
     page = visitor.page
     dialog = page.get_by_role("dialog", name="Live camera")
 
