@@ -32,7 +32,7 @@ def run(blocks, **names):
     return names
 
 
-@pytest.mark.parametrize("page", ["docs/api.md", "docs/prompt-engine.md", "docs/training.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/loading.md", "docs/prompt-engine.md", "docs/training.md"])
 def test_pages_whose_examples_check_themselves(page):
     blocks = examples(page, "python")
     assert all("assert" in block for block in blocks)
