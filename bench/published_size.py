@@ -138,7 +138,7 @@ def exporting(checkpoint, out, dtype):
     start = perf_counter()
     export(checkpoint, out, dtypes=[dtype], progress=False)
     size = sum(path.stat().st_size for path in out.glob("onnx/*"))
-    return f"{perf_counter() - start:.0f} s, {size / 1e6:,.0f} MB, peak {peak_memory() / 1e6:,.0f} MB"
+    return f"{perf_counter() - start:.1f} s, {size / 1e6:,.0f} MB, peak {peak_memory() / 1e6:,.0f} MB"
 
 
 def answering(runtime, folder, dtype, messages):
@@ -149,6 +149,7 @@ def answering(runtime, folder, dtype, messages):
             from transformers import AutoModelForImageTextToText
 
             model = AutoModelForImageTextToText.from_pretrained(folder, dtype="float32")
+            reference_inputs(folder, messages)  # The processor's imports belong to the load.
             loaded = perf_counter()
             inputs = {key: torch.as_tensor(value) for key, value in reference_inputs(folder, messages).items()}
             model.generate(**inputs, max_new_tokens=TOKENS, min_new_tokens=TOKENS)
@@ -161,7 +162,7 @@ def answering(runtime, folder, dtype, messages):
             model = host.model(folder, dtype=dtype)
             loaded = perf_counter()
             assert len(model.generate(messages, max_new_tokens=TOKENS, min_new_tokens=TOKENS).token_ids) == TOKENS
-        times = f"load {loaded - start:.0f} s, a picture and {TOKENS} tokens {perf_counter() - loaded:.0f} s"
+        times = f"load {loaded - start:.1f} s, a picture and {TOKENS} tokens {perf_counter() - loaded:.1f} s"
         return f"{times}, peak {peak_memory() / 1e6:,.0f} MB"
 
 
