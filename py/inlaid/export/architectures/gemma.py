@@ -1,11 +1,13 @@
-"""What the decoders of all Gemma's generations share."""
+"""What Gemma's generations share."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from inlaid.export.architectures import Architecture, Builders, siglip
 from inlaid.export.blocks.decoder import BATCH, TOKENS, Attention, Text, embedding_rows, read_text
 from inlaid.export.blocks.layers import Layers
 from inlaid.export.blocks.masked import MaskedDecoder
@@ -127,3 +129,26 @@ class Gemma3(Gemma2):
         queries = g.op("Unsqueeze", g.op("Where", inside, counts, scalar(-1)), [1])
         before = g.op("Concat", [0, 0, 0], self.past_length, [0, 0, 0, 0], axis=0)
         return g.op("Equal", queries, g.op("Pad", g.op("Reshape", counts, [0, 1, 1, -1]), before))
+
+
+@dataclass(frozen=True)
+class SiglipGemma(Architecture):
+    """SigLIP before a Gemma decoder. A subclass projects the tower's features to the decoder's width."""
+
+    vision: siglip.Siglip
+    text: Text
+    embeddings: Embeddings
+    decoder: type[MaskedDecoder]
+
+    def unused(self) -> Sequence[str]:
+        return siglip.UNUSED
+
+    def graphs(self) -> Builders:
+        return {
+            "vision_encoder": self._vision_encoder,
+            "embeddings": lambda net: self.embeddings.build(net, self.text),
+            "decoder": lambda net: self.decoder(net, self.text).build(),
+        }
+
+    @abstractmethod
+    def _vision_encoder(self, net: Layers) -> None: ...

@@ -1,13 +1,12 @@
 """Gemma 3: SigLIP, average pooling, and a decoder whose sliding and full layers each have their own RoPE."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from inlaid.export.architectures import Architecture, Builders, gemma, siglip
+from inlaid.export.architectures import gemma, siglip
 from inlaid.export.architectures.gemma import FULL, SLIDING
 from inlaid.export.blocks.decoder import TEXT_NAMES, Text, read_attention
 from inlaid.export.blocks.layers import Layers
@@ -19,14 +18,11 @@ _TEXT = gemma.DEFAULTS | {"vocab_size": 262208, "max_position_embeddings": 13107
 
 
 @dataclass(frozen=True)
-class Gemma3(Architecture):
+class Gemma3(gemma.SiglipGemma):
     model_types = ("gemma3",)
     names = TEXT_NAMES | VISION_NAMES | {r"^(model\.)?multi_modal_projector\.": "projector."}
 
-    vision: siglip.Siglip
     side: int  # of a picture's square of tokens
-    text: Text
-    embeddings: gemma.Embeddings
 
     @classmethod
     def read(cls, config: Section) -> Self:
@@ -37,17 +33,7 @@ class Gemma3(Architecture):
         embeddings = gemma.Embeddings(
             (gemma.read_token(config, "image", 262144),), marks=gemma.read_marks(config, 256000)
         )
-        return cls(vision, side, _read_text(config, config.section("text_config", _TEXT)), embeddings)
-
-    def unused(self) -> Sequence[str]:
-        return siglip.UNUSED
-
-    def graphs(self) -> Builders:
-        return {
-            "vision_encoder": self._vision_encoder,
-            "embeddings": lambda net: self.embeddings.build(net, self.text),
-            "decoder": lambda net: gemma.Gemma3(net, self.text).build(),
-        }
+        return cls(vision, _read_text(config, config.section("text_config", _TEXT)), embeddings, gemma.Gemma3, side)
 
     def _vision_encoder(self, net: Layers) -> None:
         g, size, side, tower = net.graph, self.vision.tiles.size, self.side, self.vision.tower

@@ -1,12 +1,11 @@
 """PaliGemma and PaliGemma 2: SigLIP, one linear layer, and Gemma or Gemma 2 with a prompt that attends both ways."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from inlaid.export.architectures import Architecture, Builders, gemma, siglip
+from inlaid.export.architectures import gemma, siglip
 from inlaid.export.blocks.decoder import TEXT_NAMES, Attention, Text, read_attention
 from inlaid.export.blocks.layers import Layers
 from inlaid.export.blocks.masked import MaskedDecoder
@@ -39,14 +38,9 @@ class PrefixedGemma2(Prefixed, gemma.Gemma2):
 
 
 @dataclass(frozen=True)
-class PaliGemma(Architecture):
+class PaliGemma(gemma.SiglipGemma):
     model_types = ("paligemma",)
     names = TEXT_NAMES | VISION_NAMES | {r"^(model\.)?multi_modal_projector\.linear\.": "projector."}
-
-    vision: siglip.Siglip
-    text: Text
-    embeddings: gemma.Embeddings
-    decoder: type[Prefixed]
 
     @classmethod
     def read(cls, config: Section) -> Self:
@@ -60,16 +54,6 @@ class PaliGemma(Architecture):
             gemma.Embeddings((gemma.read_token(config, "image", 256000),)),
             PrefixedGemma2 if second else Prefixed,
         )
-
-    def unused(self) -> Sequence[str]:
-        return siglip.UNUSED
-
-    def graphs(self) -> Builders:
-        return {
-            "vision_encoder": self._vision_encoder,
-            "embeddings": lambda net: self.embeddings.build(net, self.text),
-            "decoder": lambda net: self.decoder(net, self.text).build(),
-        }
 
     def _vision_encoder(self, net: Layers) -> None:
         g, tiles = net.graph, self.vision.tiles
