@@ -104,7 +104,7 @@ export interface Message {
   reasoning_content?: string | null;
 }
 
-/** Messages, or for LLaVA one instance as Vertex AI's `/predict` takes it. */
+/** Messages, or one instance as Vertex AI's `/predict` takes it, where the model's family has that form. */
 export type Conversation = readonly Message[] | { prompt: string; base64_image: string };
 
 export interface Progress {
