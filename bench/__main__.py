@@ -8,13 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import answering, enduring, processing, responsiveness, starting
+from bench import answering, enduring, processing, responsiveness, serving, starting, webgpu
 from bench.report import report
 from bench.workloads import Workloads
 from support.paths import ROOT
 
 RESULTS = ROOT / ".cache/bench.json"
 SECTIONS = {
+    "serving": serving.serving,
+    "webgpu": webgpu.webgpu,
     "files": processing.files,
     "repeats": processing.repeats,
     "answers": answering.answers,
@@ -29,15 +31,14 @@ SECTIONS = {
 
 class Run:
     def __init__(self, arguments, home):
-        self.seed, self.rounds, self.runtimes, self.home = arguments.seed, arguments.rounds, arguments.runtimes, home
-        self._families = arguments.families
+        vars(self).update(vars(arguments), home=home)
 
     @cached_property
     def workloads(self):
         return Workloads(self.seed, self.home)
 
     def wants(self, family):
-        return not self._families or family in self._families
+        return not self.families or family in self.families
 
     def show(self, title, figures):
         each = (
@@ -54,6 +55,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--runtimes", nargs="+", default=["Python", "Node", "Chromium"])
     parser.add_argument("--families", nargs="+")
+    parser.add_argument("--model", type=Path, help="an export of SmolVLM-256M, in place of the one that is made")
+    parser.add_argument("--device", default="cpu", help="the server's")
+    parser.add_argument("--dtype", default="q8", help="the weights for WebGPU")
+    parser.add_argument("--rival", dest="rivals", nargs=2, action="append", default=[], metavar=("NAME", "URL"))
+    parser.add_argument("--clients", type=int, default=8, help="that keep a server busy")
+    parser.add_argument("--replies", type=int, default=8, help="that those clients get in all")
     parser.add_argument("--write", action="store_true", help="put the figures into docs/performance.md")
     parser.add_argument("--report-only", action="store_true", help="use the figures that were kept")
     arguments = parser.parse_args()

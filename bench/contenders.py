@@ -49,13 +49,14 @@ class InJavaScript:
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     """Gives a function that opens a page in a browser of its own, with a profile on disk."""
     with sync_playwright() as playwright, ExitStack() as stack:
 
         def open_page():
             profile = stack.enter_context(TemporaryDirectory())
-            context = playwright.chromium.launch_persistent_context(profile, **runtimes.chromium_options(playwright))
+            options = runtimes.chromium_options(playwright, *flags)
+            context = playwright.chromium.launch_persistent_context(profile, **options)
             page = runtimes.Browser(stack.enter_context(closing(context)))
             page.site.mounts["/peer"] = PEER_MODULES
             return page

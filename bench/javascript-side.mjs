@@ -1,7 +1,7 @@
 /** The JavaScript contenders, for Node and for a page. They have the methods of `python_side.py`. */
 
 const inNode = typeof process !== "undefined";
-const PEER = inNode ? new URL("../../.cache/transformers.js/node_modules", import.meta.url) : "/peer";
+const PEER = inNode ? new URL("../.cache/transformers.js/node_modules", import.meta.url) : "/peer";
 const files = new Map();
 const seconds = (start) => (performance.now() - start) / 1000;
 
@@ -48,8 +48,10 @@ export class Inlaid {
     return seconds(start);
   }
 
-  async load(folder, dtype) {
-    this.model = await this.inlaid.Model.fromPretrained(folder, { dtype });
+  async load(folder, dtype, device, families) {
+    const start = performance.now();
+    this.model = await this.inlaid.Model.fromPretrained(folder, { dtype, device, families });
+    return seconds(start);
   }
 
   async answer(given, tokens, cacheSalt) {
@@ -57,7 +59,7 @@ export class Inlaid {
     const start = performance.now();
     const stream = this.model.stream(messages, { maxNewTokens: tokens, minNewTokens: tokens, cacheSalt });
     let first;
-    for await (const _ of stream) first ??= seconds(start);
+    for await (const _ of stream.events()) first ??= seconds(start);
     return { first, seconds: seconds(start), text: (await stream.reply).text };
   }
 }
@@ -107,9 +109,12 @@ export class Transformers {
     return { seconds: seconds(start), decode };
   }
 
-  async load(folder, dtype) {
-    await this.open(folder, "SmolVLM");
-    this.model = await this.library.AutoModelForVision2Seq.from_pretrained(await this.#locate(folder), { dtype });
+  async load(folder, dtype, device) {
+    const start = performance.now();
+    const path = await this.#locate(folder);
+    const loading = this.library.AutoModelForVision2Seq.from_pretrained(path, { dtype, device });
+    [this.model] = await Promise.all([loading, this.open(folder, "SmolVLM")]);
+    return seconds(start);
   }
 
   async #generate(start, inputs, tokens) {
