@@ -1,9 +1,10 @@
 /**
- * Makes the software adapter stand in for a GPU that takes no time, so that what is left is the host's own work.
+ * Makes the software adapter stand in for a GPU whose work takes no time, though each read of it does.
  * Every command is still recorded, checked and sent, but shaders are empty, and large buffers are not cleared anew.
  */
 if (globalThis.GPUDevice) {
   const LARGE = 1 << 20;
+  const READ_MS = 3; // On an H100, not waiting for each token saved from 1 to 5 ms.
   const [shaders, spare] = [new WeakMap(), []];
   // The encoder that transformers.js runs drops tiles that sum to zero, so the start of each is really added up.
   const isReal = (label) => label === "ReduceL1";
@@ -22,6 +23,9 @@ if (globalThis.GPUDevice) {
   });
   wrap(GPUBuffer, "destroy", function (destroy) {
     this.size > LARGE && this.usage & GPUBufferUsage.STORAGE ? spare.push(this) : destroy();
+  });
+  wrap(GPUBuffer, "mapAsync", async (map, ...given) => {
+    await Promise.all([map(...given), new Promise((resolve) => setTimeout(resolve, READ_MS))]);
   });
   wrap(GPUCommandEncoder, "clearBuffer", (clear, buffer, ...range) =>
     clear(buffer, ...(buffer.size > LARGE ? [0, LARGE] : range)),
@@ -42,5 +46,7 @@ if (globalThis.GPUDevice) {
     globalThis.dispatches.push(current);
     set(pipeline);
   });
-  wrap(GPUComputePassEncoder, "dispatchWorkgroups", (dispatch, ...sizes) => dispatch(...(isReal(current) ? sizes : [0])));
+  wrap(GPUComputePassEncoder, "dispatchWorkgroups", (dispatch, ...sizes) =>
+    dispatch(...(isReal(current) ? sizes : [0])),
+  );
 }

@@ -84,9 +84,9 @@ def serving(run):
         return {"per_reply": max(own.last for own in server.answer(small, run.clients)) / len(small)}
 
     with ExitStack() as stack:
-        _, client = stack.enter_context(
-            command(run.home / "server.log", run.model or exported_smolvlm(), "--port", 0, "--device", run.device)
-        )
+        module, device = ("bench.delayed_gpu", "cuda") if run.device == "stand-in" else ("inlaid", run.device)
+        arguments = run.model or exported_smolvlm(), "--port", 0, "--device", device
+        _, client = stack.enter_context(command(run.home / "server.log", *arguments, module=module))
         servers = {"inlaid": Server(str(client.base_url), {"min_new_tokens": TOKENS})}
         servers |= {name: Server(url, {"ignore_eos": True}) for name, url in run.rivals}
         for server in servers.values():

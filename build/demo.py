@@ -78,7 +78,7 @@ def download_megabytes(folder: Path) -> int | None:
     chosen = next((dtype for dtype in ("int8", "fp32") if dtype in listed["dtypes"]), listed["dtypes"][0])
 
     def is_downloaded(name: str) -> bool:
-        dtypes = [dtype for dtype, suffix in SUFFIXES.items() if f"{suffix}.onnx" in name]
+        dtypes = [dtype for dtype, suffix in SUFFIXES.items() if f"{suffix}.onnx" in name.replace(".direct", "")]
         return not dtypes or max(dtypes, key=lambda dtype: len(SUFFIXES[dtype])) == chosen
 
     return math.ceil(sum(file["size"] for name, file in listed["files"].items() if is_downloaded(name)) / 1e6)

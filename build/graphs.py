@@ -6,13 +6,19 @@ cache. `inlaid.core.pixels.raster` says what the indices mean.
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 
+from inlaid.core.generation.state import FANS
+
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 FUSED_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+# From opset 16 on, CUDA's ScatterND is another kernel, which prints a warning whenever it is loaded.
+SCATTER_HEADER = '<ir_version: 10, opset_import: ["": 15]>'
+NUMPY_NAMES = {"float": "float32", "float16": "float16"}
 FLOAT, DOUBLE, UINT8, FLOAT16, INT32 = 1, 11, 2, 10, 6
 
 
@@ -305,11 +311,8 @@ SAME = "(uint8[?, ?, ?] lines) => (uint8[?, ?, ?] out) { out = Identity(lines) }
 
 
 def splice(kind: str) -> str:
-    """Choose each position's embedding from the tokens' rows, which the image features' rows follow.
-
-    ScatterND would do this too, but on CUDA it prints a warning whenever it is loaded.
-    """
-    return f"""({kind}[1, ?, ?] embeds, {kind}[] features, int64[?] rows, int64[1, ?] choices)
+    """Choose each position's embedding from the tokens' rows, which the image features' rows follow."""
+    return f"""({kind}[1, ?, ?] embeds, {kind}[] features, int32[?] rows, int32[1, ?] choices)
         => ({kind}[1, ?, ?] out) {{
         tokens = Flatten<axis = -1>(embeds)
         flat = Flatten<axis = -1>(features)
@@ -320,18 +323,108 @@ def splice(kind: str) -> str:
 
 
 def state_steps(kind: str) -> dict[str, str]:
-    """The moves on one tensor of a decoder's state: see `inlaid.core.generation.state`."""
+    """The moves on a decoder's state, for one tensor and for many: see `inlaid.core.generation.state`."""
     steps = {
-        "cut": ("int64[?] starts, int64[?] ends, int64[?] axes", "Slice(state, starts, ends, axes)"),
-        "pad": ("int64[?] pads", "Pad(state, pads)"),
-        "rows": ("int64[?] rows", "Gather(state, rows)"),
-        "join": (f"{kind}[] update", "Concat<axis = 0>(state, update)"),
-        "put": (f"int64[1, 1] row, {kind}[] update", "ScatterND(state, row, update)"),
+        "cut": ("int64[?] starts, int64[?] ends, int64[?] axes", "Slice(state_{0}, starts, ends, axes)"),
+        "pad": ("int64[?] pads", "Pad(state_{0}, pads)"),
+        "rows": ("int64[?] rows", "Gather(state_{0}, rows)"),
+        "put": ("int64[] places", "ScatterND(state_{0}, places, update_{0})"),
     }
-    suffix = "float32" if kind == "float" else kind
+    graphs = {}
+    for (name, (shared, node)), count in product(steps.items(), FANS):
+        own = ("state", "update") if name == "put" else ("state",)
+        inputs = ", ".join(f"{kind}[] {tensor}_{n}" for n in range(count) for tensor in own)
+        outputs = ", ".join(f"{kind}[] out_{n}" for n in range(count))
+        nodes = " ".join(f"out_{n} = {node.format(n)}" for n in range(count))
+        graphs[f"{name}_{count}_{NUMPY_NAMES[kind]}"] = f"({inputs}, {shared}) => ({outputs}) {{ {nodes} }}"
+    return graphs
+
+
+def mix_all(lines: str, window: str, weight: str, size: str, out: str) -> str:
+    """`SPLIT`, for a GPU: every block at once, on levels that are float32. It mixes the rows of `lines`."""
+    return f"""
+        {out}_gathered = Gather({lines}, {window})
+        {out}_window = Reshape({out}_gathered, by_tap)
+        {out}_both = MatMul({weight}, {out}_window)
+        {out}_coarse, {out}_fine = Split<axis = 1, num_outputs = 2>({out}_both)
+        {out}_carry = Floor({out}_fine)
+        {out}_sum = Add({out}_coarse, {out}_carry)
+        {out}_raised = Add({out}_sum, half)
+        {out}_scaled = Mul({out}_raised, step)
+        {out}_whole = Floor({out}_scaled)
+        {out}_levels = Clip({out}_whole, black, white)
+        {out}_rows = Flatten<axis = 2>({out}_levels)
+        {out} = Slice({out}_rows, zero, {size}, zero)"""
+
+
+def device_pixels(kind: str) -> dict[str, str]:
+    """The steps of `inlaid.core.pixels.on_device`. None divides, because a GPU may round a quotient its own way."""
+    name = NUMPY_NAMES[kind]
     return {
-        f"{name}_{suffix}": f"({kind}[] state, {inputs}) => ({kind}[] out) {{ out = {node} }}"
-        for name, (inputs, node) in steps.items()
+        "widen": """(uint8[] lines) => (float[] out) {
+            one = Constant<value = float {1}>()
+            out = DequantizeLinear(lines, one)
+        }""",
+        "resize": f"""(float[] lines, int64[2] line_shape, int32[?, ?] columns, float[?, ?, ?] weights, int64[1] width,
+            int32[?, ?, 3] rows, float[?, ?, ?] row_weights, int64[1] height) => (float[?, ?] out) {{
+            by_tap = Constant<value = int64[3] {{0, 0, -1}}>()
+            zero = Constant<value = int64[1] {{0}}>()
+            half = Constant<value = float {{1024}}>()
+            step = Constant<value = float {{{1 / 2048}}}>()
+            black = Constant<value = float {{0}}>()
+            white = Constant<value = float {{255}}>()
+            flat = Reshape(lines, line_shape)
+            turned = Transpose(flat)
+            {mix_all("turned", "columns", "weights", "width", "along")}
+            upright = Transpose(along)
+            {mix_all("upright", "rows", "row_weights", "height", "out")}
+        }}""",
+        f"normalise_{name}": f"""(float[] lines, int64[2] line_shape, int32[?, ?, ?] runs, int64[3] step_shape,
+            int32[?, ?, ?] entries, {kind}[768] table) => ({kind}[?] out) {{
+            line = Constant<value = int64[1] {{-1}}>()
+            flat = Reshape(lines, line_shape)
+            gathered = Gather(flat, runs)
+            steps = Reshape(gathered, step_shape)
+            levels = Cast<to = {INT32}>(steps)
+            places = Add(levels, entries)
+            values = Gather(table, places)
+            out = Reshape(values, line)
+        }}""",
+        f"join_{name}": f"""({kind}[?] first, {kind}[?] second) => ({kind}[?] out) {{
+            out = Concat<axis = 0>(first, second)
+        }}""",
+        f"shape_{name}": f"""({kind}[?] values, int64[2] pads, int64[?] shape) => ({kind}[] out) {{
+            padded = Pad(values, pads)
+            out = Reshape(padded, shape)
+        }}""",
+        f"share_{name}": f"""({kind}[] features, int64[1] start, int64[1] end) => ({kind}[?, ?] out) {{
+            zero = Constant<value = int64[1] {{0}}>()
+            rows = Flatten<axis = -1>(features)
+            out = Slice(rows, start, end, zero)
+        }}""",
+    }
+
+
+def choose_token(kind: str) -> dict[str, str]:
+    """See `inlaid.core.generation.candidates`. WebGPU's ArgMax would walk the whole vocabulary on one thread."""
+    widen = f"wide = Cast<to = {FLOAT}>(logits) last = Constant<value = int64[1] {{-1}}>()"
+    return {
+        f"best_{NUMPY_NAMES[kind]}": f"""({kind}[?, 1, ?] logits, float[?] numbers) => (int32[?, 1] out) {{
+            {widen}
+            nought = Constant<value = float {{0}}>()
+            peak = ReduceMax(wide, last)
+            lower = Less(wide, peak)
+            chosen = Where(lower, nought, numbers)
+            number = ReduceMax<keepdims = 0>(chosen, last)
+            out = Cast<to = {INT32}>(number)
+        }}""",
+        f"top_{NUMPY_NAMES[kind]}": f"""({kind}[?, 1, ?] logits, int64[1] count) => (float[?, 1, ?] out) {{
+            {widen}
+            values, ids = TopK(wide, count)
+            numbers = Cast<to = {FLOAT}>(ids)
+            sum = ReduceSum(wide, last)
+            out = Concat<axis = 2>(values, numbers, sum)
+        }}""",
     }
 
 
@@ -374,8 +467,11 @@ GRAPHS = {
     "pack_folded_float16": scans(pack("float16", divides=False)),
     "splice_float32": splice("float"),
     "splice_float16": splice("float16"),
-    **state_steps("float"),
-    **state_steps("float16"),
+    **{
+        name: text
+        for steps, kind in product((state_steps, device_pixels, choose_token), NUMPY_NAMES)
+        for name, text in steps(kind).items()
+    },
     "attend_float32": attend(FLOAT),
     "attend_float16": attend(FLOAT16),
 }
@@ -386,7 +482,7 @@ def write(folder: Path) -> None:
     for old in folder.glob("*.onnx"):
         old.unlink()
     for name, text in GRAPHS.items():
-        header = FUSED_HEADER if "com.microsoft" in text else HEADER
+        header = FUSED_HEADER if "com.microsoft" in text else SCATTER_HEADER if "ScatterND" in text else HEADER
         model = onnx.parser.parse_model(f"{header} {name} {text}")
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
         (folder / f"{name}.onnx").write_bytes(model.SerializeToString())

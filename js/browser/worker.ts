@@ -5,7 +5,7 @@ import { serve } from "../worker/serve";
 import { type System, WASM } from "../worker/system";
 import { digest } from "./digest";
 import { downloads } from "./downloads";
-import { avoidNarrowSubgroups, describeGpu } from "./gpu";
+import { amendDeviceRequests, catchErrors, describeGpu } from "./gpu";
 import { fromBitmap, pictures } from "./pictures";
 
 // Threads need shared memory. Past four, half of the logical cores are usually the slow or the shared ones.
@@ -55,10 +55,11 @@ const system: System = {
 
   async runtime(device, assets) {
     const gpu = device === "webgpu";
-    return { ort: await loadWasm(gpu, assets, system.asset, device ? threads : 1), provider: gpu ? "webgpu" : "wasm" };
+    const ort = await loadWasm(gpu, assets, system.asset, device ? threads : 1);
+    return gpu ? { ort, provider: "webgpu", catchErrors } : { ort, provider: "wasm" };
   },
 };
 
-avoidNarrowSubgroups();
+amendDeviceRequests();
 const handle = serve(system);
 addEventListener("message", ({ data }) => handle(data));

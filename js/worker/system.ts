@@ -7,6 +7,14 @@ import type { Bytes, Decoded, Pictures } from "./host";
 
 export type Runtime = Pick<typeof Ort, "InferenceSession" | "Tensor">;
 
+export interface Backend {
+  ort: Runtime;
+  provider: string;
+  native?: boolean;
+  /** For a GPU that reports errors late. The function that it returns gives the first of those in between. */
+  catchErrors?(): () => Promise<string | undefined>;
+}
+
 /** WebAssembly, whose addresses have 32 bits. */
 export const WASM: Device = { name: "wasm", half: false, problem: null, emulated: false, memory: 2 ** 32 };
 
@@ -19,6 +27,8 @@ export interface Device {
   largest_tensor?: number;
   /** Its bytes, as far as the platform tells. */
   memory: number;
+  /** Whether a run resolves once its work is queued. */
+  queues?: boolean;
 }
 
 /** A model's file. Where it has a path, ONNX Runtime reads it from there. */
@@ -50,6 +60,8 @@ export interface Downloads {
   draft(url: string): Draft;
   delete(url: string): Promise<void>;
   digest(file: Stored): Promise<string>;
+  /** Where `finish` does not wait for the cache to be written, this does. */
+  flush?(): Promise<unknown>;
   /** Clears away the drafts of processes that were killed. */
   sweep?(): Promise<void>;
 }
@@ -74,5 +86,5 @@ export interface System {
   /** Best first. */
   devices(): Promise<Device[]>;
   /** ONNX Runtime for a device, or with none a single thread for a pixel worker. */
-  runtime(device: string | null, assets: Assets): Promise<{ ort: Runtime; provider: string; native?: boolean }>;
+  runtime(device: string | null, assets: Assets): Promise<Backend>;
 }

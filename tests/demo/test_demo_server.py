@@ -95,7 +95,7 @@ def test_files_have_validators_and_a_signal_stops_both_servers(tiny_folder, stop
         settings = httpx.get(f"{address}settings.json", timeout=60).json()
         config = httpx.URL(address).join(settings["models"][0]["model"] + "config.json")
         assert httpx.get(config, headers={"If-None-Match": httpx.head(config).headers["ETag"]}).status_code == 304
-        downloaded = [*tiny_folder.glob("*.json"), *tiny_folder.glob("onnx/*_int8.onnx")]
+        downloaded = [*tiny_folder.glob("*.json"), *tiny_folder.glob("onnx/*_int8*.onnx")]
         assert settings["models"][0]["megabytes"] == math.ceil(sum(path.stat().st_size for path in downloaded) / 1e6)
         assert httpx.get(address, headers={"Host": "rebound.example"}).status_code == 400
         (server,) = psutil.Process(process.pid).children()

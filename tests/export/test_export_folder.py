@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import onnx
@@ -50,7 +51,8 @@ def test_layout(checkpoint, tmp_path, capsys):
     graphs = ["vision_encoder", "embed_tokens", "decoder_model_merged"]
     assert (manifest["format"], manifest["dtypes"]) == (FORMAT, ["fp32", "int8", "fp16", "q8"])
     assert set(manifest["files"]) == {path.name for path in checkpoint.glob("*.json")} | {
-        f"onnx/{graph}{suffix}.onnx" for graph in graphs for suffix in ("", "_int8", "_fp16", "_quantized")
+        f"onnx/{graph}{suffix}{form}.onnx"
+        for graph, suffix, form in product(graphs, ("", "_int8", "_fp16", "_quantized"), ("", ".direct"))
     }
     assert (out / "tokenizer.json").read_bytes() == (checkpoint / "tokenizer.json").read_bytes()
     assert "100%" in capsys.readouterr().err
@@ -75,7 +77,7 @@ def test_transformers_counts_the_same_image_tokens_in_an_export(tmp_path, strate
 
 def test_files_written_in_pieces_are_canonical_protobuf(exports):
     for path in exports["llava"].glob("onnx/*.onnx"):
-        assert onnx.load(path).ByteSize() == path.stat().st_size
+        assert onnx.load(path, load_external_data=False).ByteSize() == path.stat().st_size
 
 
 def test_external_data(checkpoint, exports, tmp_path):

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from inlaid.core.generation.loading import graph_path
+from inlaid.core.generation.weights import graph_path
 from inlaid.export import export
 from inlaid.export.architectures import llama
 from inlaid.export.architectures.llama import read_llama
@@ -101,11 +101,12 @@ def test_the_manifest_declares_roles_and_state(exports):
     manifest = json.loads((exports["llava"] / "inlaid.json").read_text())
     layers = [f"{index}.{part}" for index in range(2) for part in ("key", "value")]
     state = [{"kind": "kv", "input": f"past_key_values.{name}", "output": f"present.{name}"} for name in layers]
+    abilities = {"row_lengths": True, "in_place": True, "replayable": True}
     assert manifest["format"] == 2
     assert manifest["graphs"] == {
         "vision_encoder": {"role": "vision_encoder"},
         "embed_tokens": {"role": "embeddings"},
-        "decoder_model_merged": {"role": "decoder", "row_lengths": True, "in_place": True, "state": state},
+        "decoder_model_merged": {"role": "decoder", **abilities, "state": state},
     }
 
 

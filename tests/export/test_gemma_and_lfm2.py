@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoConfig
 
 from inlaid import InputError, Model
+from inlaid.core.generation.weights import graph_path
 from inlaid.export import export
 from inlaid.export.architectures import read_architecture
 from inlaid.export.precision import Float16
@@ -187,7 +188,7 @@ def test_float16_holds_a_stream_and_an_mlp_that_are_beyond_its_range(name, tmp_p
 
     def values(dtype):
         """Every value is made an output, since a CPU would otherwise skip the rounding between its float32 kernels."""
-        (path,) = graphs_of(checkpoint, dtype).glob("decoder_model_merged*.onnx")
+        path = graphs_of(checkpoint, dtype).parent / graph_path("decoder_model_merged", dtype)
         model, options = onnx.load(path), onnxruntime.SessionOptions()
         inner = {value for node in model.graph.node for value in node.output if value} - {
             o.name for o in model.graph.output

@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from inlaid import Model
+from inlaid.core.generation.weights import graph_path
 from inlaid.export import can_export, export
 from inlaid.export.architectures import read_architecture
 from support.conversations import noise, refusal, user, variant
@@ -27,7 +28,7 @@ def checkpoints(tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_pictures_and_frames_in_one_run_do_not_see_each_other(name, dtype, checkpoints, tmp_path):
     folder = export(checkpoints[name], tmp_path / "out", dtypes=[dtype], progress=False)
-    session = onnxruntime.InferenceSession(next(folder.glob("onnx/vision_encoder*.onnx")))
+    session = onnxruntime.InferenceSession(folder / graph_path("vision_encoder", dtype))
     pixels, grid = session.get_inputs()
     random = np.random.default_rng(0)
 

@@ -113,16 +113,18 @@ def free_port():
         return free.getsockname()[1]
 
 
-def command_line(*arguments):
-    return [sys.executable, "-m", "inlaid", "serve", *map(str, arguments)]
+def command_line(*arguments, module="inlaid"):
+    return [sys.executable, "-m", module, "serve", *map(str, arguments)]
 
 
 @contextmanager
-def command(log, *arguments, **environment):
+def command(log, *arguments, module="inlaid", **environment):
     """`inlaid serve` as a process that writes to the file `log`, and a client for it."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AIP_", "INLAID_API"))}
     with log.open("wb") as file:
-        process = subprocess.Popen(command_line(*arguments), stdout=file, stderr=file, env=inherited | environment)
+        process = subprocess.Popen(
+            command_line(*arguments, module=module), stdout=file, stderr=file, env=inherited | environment
+        )
 
     def address():
         assert process.poll() is None, log.read_text()

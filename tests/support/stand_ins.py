@@ -38,7 +38,8 @@ EMBEDDINGS = ("input_ids int64 2",)
 def make(stand_in, root):
     checkpoint = build(stand_in.checkpoint, root / "checkpoint")
     folder = export(checkpoint, root / "published", dtypes=["fp32"], progress=False)
-    (folder / "inlaid.json").unlink()
+    for path in (folder / "inlaid.json", *folder.glob("onnx/*.direct.onnx")):
+        path.unlink()
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     del config["transformers.js_config"]
     (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")

@@ -6,7 +6,7 @@ import { type Bytes, HostFailure } from "../host";
 import type { System } from "../system";
 import type { FromPixelWorker, Place, Run, ToPixelWorker } from "./orders";
 import { discard } from "./pool";
-import { createSession, forRuntime, inTurn, type Session } from "./sessions";
+import { createSession, forRuntime, inTurn, type Session, warmUp } from "./sessions";
 import { keepBinary } from "./wasm";
 
 const PAGE_BYTES = 4096;
@@ -27,7 +27,7 @@ export async function answer(system: System, message: ToPixelWorker): Promise<vo
 async function carryOut(system: System, { order, assets, binary }: ToPixelWorker): Promise<FromPixelWorker> {
   if (binary) keepBinary(assets.ortWasm, binary);
   if ("run" in order) return run(system, assets, order.run);
-  if ("warm" in order) await system.runtime(null, assets);
+  if ("warm" in order) await warmUp(system, assets, null);
   else if ("make" in order) outputs.set(order.make, make(order.type, order.dims, order.ones));
   else if ("write" in order) write(order.write, order.into);
   else {

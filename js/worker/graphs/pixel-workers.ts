@@ -55,7 +55,7 @@ export class PixelWorkers {
 
   /** Starts every pixel worker ahead of the first picture, which will report any failure. */
   warm(): void {
-    for (const slot of [...this.#idle]) this.#send({ warm: true }, [], slot).catch(() => {});
+    for (const slot of this.#idle.filter(({ ask }) => !ask)) this.#send({ warm: true }, [], slot).catch(() => {});
   }
 
   /** Starts on a tensor of zeros, with runs of `ones`. Until there are jobs, it leaves the other cores to decoders. */

@@ -7,7 +7,7 @@ import { Held, HeldTensor } from "../bridge/wire";
 import type { Stored, System } from "../system";
 import type { Job, PixelWorkers } from "./pixel-workers";
 import { borrow, discard, giveBack } from "./pool";
-import { createSession, type Feeds, forRuntime, inTurn, type Session } from "./sessions";
+import { createSession, type Feeds, forRuntime, inTurn, type Session, warmUp, watched } from "./sessions";
 
 function ports(metadata: readonly Ort.InferenceSession.ValueMetadata[]) {
   return (metadata as Ort.InferenceSession.TensorValueMetadata[]).map(({ name, type, shape }) => ({
@@ -17,7 +17,19 @@ function ports(metadata: readonly Ort.InferenceSession.ValueMetadata[]) {
   }));
 }
 
-function release(tensor: Ort.Tensor): void {
+/** Rejects if any run that a GPU's tensor depends on was at fault. Runs go ahead without it, and reads do not. */
+const verdicts = new WeakMap<Ort.Tensor, Promise<void>>();
+/** The data of a GPU's tensors that are on their way back. */
+const reads = new WeakMap<Ort.Tensor, Promise<Ort.Tensor["data"]>>();
+
+function dataOf(tensor: Ort.Tensor): Promise<Ort.Tensor["data"]> {
+  const data = reads.get(tensor) ?? tensor.getData(true);
+  reads.set(tensor, data);
+  return data;
+}
+
+async function release(tensor: Ort.Tensor): Promise<void> {
+  if (reads.has(tensor)) await reads.get(tensor)?.catch(() => {});
   if (tensor.location === "cpu") discard([(tensor.data as Uint8Array).buffer]);
   tensor.dispose();
 }
@@ -26,19 +38,34 @@ export function graphServices(system: System, assets: Assets, pixelWorkers: Pixe
   return {
     devices: () => system.devices(),
 
+    warm_up(device: string) {
+      warmUp(system, assets, device).catch(() => {});
+      pixelWorkers.warm();
+    },
+
     async load_graph(model: Stored | Uint8Array, data: Record<string, Stored>, device: string | null) {
       if (device === null && model instanceof Uint8Array) {
         return { ref: new Held({ key: await system.digest(bytesOf(model)), model }), inputs: [], outputs: [] };
       }
-      const { ort, session } = await createSession(system, assets, model, data, device);
-      const ref = new Held({ ort, session }, () => inTurn(ort, () => session.release()).catch(() => {}));
+      const opened = await createSession(system, assets, model, data, device);
+      const { ort, session } = opened;
+      const ref = new Held(opened, () => inTurn(ort, () => session.release()).catch(() => {}));
       return { ref, inputs: ports(session.inputMetadata), outputs: ports(session.outputMetadata) };
     },
 
-    async run({ ort, session }: Session, feeds: Feeds, over: Record<string, string> = {}) {
+    async run(graph: Session, feeds: Feeds, over: Record<string, string> = {}, lasting = false) {
+      const { ort, session } = graph;
       const inputs = forRuntime(ort, feeds);
       const places = Object.fromEntries(session.outputNames.map((name) => [name, inputs[over[name] ?? ""] ?? null]));
-      const outputs = Object.entries(await inTurn(ort, () => session.run(inputs, places)));
+      const [results, verdict] = await watched(graph, () => session.run(inputs, places));
+      const outputs = Object.entries(results);
+      if (verdict) {
+        const all = Promise.all(new Set([verdict, ...Object.values(inputs).map((input) => verdicts.get(input))]));
+        const sound = all.then(() => {});
+        sound.catch(() => {});
+        for (const [name, tensor] of outputs) verdicts.set(places[name] ?? tensor, sound);
+        if (lasting) await sound;
+      }
       const hold = (tensor: Ort.Tensor) => new HeldTensor(tensor as Tensor & Ort.Tensor, () => release(tensor));
       // onnxruntime-node writes where it is told to, and then returns a copy as well.
       for (const [name, { data }] of outputs.filter(([name, { location }]) => over[name] && location === "cpu")) {
@@ -67,8 +94,12 @@ export function graphServices(system: System, assets: Assets, pixelWorkers: Pixe
 
     compute: (jobs: Job[]) => pixelWorkers.compute(jobs),
 
+    read_ahead(tensor: Ort.Tensor) {
+      dataOf(tensor).catch(() => {}); // `read` reports it
+    },
+
     async read([tensor, start, dims]: [Tensor | Ort.Tensor, number, number[]]) {
-      const data = "getData" in tensor ? await tensor.getData(true) : tensor.data;
+      const [data] = "getData" in tensor ? await Promise.all([dataOf(tensor), verdicts.get(tensor)]) : [tensor.data];
       return { ...tensorOver(tensor.type as DataType, dims, data as ArrayBufferView, start), copied: true };
     },
   };

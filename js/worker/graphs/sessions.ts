@@ -5,11 +5,12 @@ import type { Assets } from "../../api/protocol";
 import type { Tensor } from "../../api/tensor";
 import { HostFailure } from "../host";
 import { Queues } from "../queue";
-import type { Runtime, Stored, System } from "../system";
+import type { Backend, Runtime, Stored, System } from "../system";
 
 export interface Session {
   ort: Runtime;
   session: Ort.InferenceSession;
+  catchErrors?: Backend["catchErrors"];
 }
 
 export type Feeds = Record<string, Tensor | Ort.Tensor>;
@@ -26,10 +27,33 @@ export async function inTurn<T>(ort: Runtime, task: () => Promise<T>): Promise<T
   }
 }
 
+/** `inTurn`, with a verdict that rejects if the GPU later finds fault with the task's commands. */
+export function watched<T>(
+  { ort, catchErrors }: Omit<Session, "session">,
+  task: () => Promise<T>,
+): Promise<[T, verdict?: Promise<void>]> {
+  return inTurn(ort, async () => {
+    const caught = catchErrors?.();
+    let verdict: Promise<void> | undefined;
+    const result = await task().finally(() => {
+      verdict = caught?.().then((error) => (error ? Promise.reject(new HostFailure("runtime", error)) : undefined));
+      verdict?.catch(() => {}); // It is raised for whoever reads what depends on the task.
+    });
+    return [result, verdict];
+  });
+}
+
 export function forRuntime(ort: Runtime, feeds: Feeds): Record<string, Ort.Tensor> {
   const convert = (tensor: Feeds[string]) =>
     "location" in tensor ? tensor : new ort.Tensor(tensor.type, tensor.data as never, tensor.dims);
   return Object.fromEntries(Object.entries(feeds).map(([name, tensor]) => [name, convert(tensor)]));
+}
+
+/** A WebAssembly build is compiled for its first session, even for one that it then refuses. */
+export async function warmUp(system: System, assets: Assets, device: string | null): Promise<void> {
+  const { ort, provider, native } = await system.runtime(device, assets);
+  const options = { executionProviders: [provider], logSeverityLevel: 4 as const };
+  if (!native) await inTurn(ort, () => ort.InferenceSession.create(new Uint8Array(1), options)).catch(() => {});
 }
 
 /** `model` is a model's file, or the bytes of one of the core's own small graphs. */
@@ -40,11 +64,12 @@ export async function createSession(
   data: Record<string, Stored>,
   device: string | null,
 ): Promise<Session> {
-  const { ort, provider, native } = await system.runtime(device, assets);
+  const { ort, provider, native, catchErrors } = await system.runtime(device, assets);
   const small = model instanceof Uint8Array;
   const bytes = async ({ blob }: Stored) => new Uint8Array(await blob.arrayBuffer());
   const options: Ort.InferenceSession.SessionOptions = {
-    executionProviders: [provider],
+    // ONNX Runtime's own validation waits for the GPU at the end of every run.
+    executionProviders: [catchErrors ? { name: "webgpu", validationMode: "wgpuOnly" } : provider],
     logSeverityLevel: 4,
     enableMemPattern: false, // it would remember a plan for every shape that it meets
     enableCpuMemArena: true,
@@ -59,6 +84,9 @@ export async function createSession(
     options.externalData = await Promise.all(files);
   }
   const source = model instanceof Uint8Array ? model : (native && model.path) || (await bytes(model));
-  const session = await inTurn(ort, () => ort.InferenceSession.create(source as string, options));
-  return { ort, session };
+  const [session, verdict] = await watched({ ort, catchErrors }, () =>
+    ort.InferenceSession.create(source as string, options),
+  );
+  await verdict;
+  return { ort, session, catchErrors };
 }

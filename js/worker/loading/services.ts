@@ -35,6 +35,10 @@ export function loadingServices({ downloads }: System, watch: Watch) {
     kept_files: async (folder: Folder, keys: string[]) =>
       (await Promise.all(keys.map((key) => folder.kept(key)))).map(modelFile),
 
+    async flush_files() {
+      await downloads.flush?.();
+    },
+
     async drop_files(folder: Folder, keys: string[]) {
       for (const key of keys) await folder.drop(key);
     },

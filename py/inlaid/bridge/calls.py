@@ -12,6 +12,7 @@ from typing import Any, cast
 from inlaid.bridge import wire
 from inlaid.bridge.tasks import JavaScriptHost
 from inlaid.core.folder import Folder
+from inlaid.core.generation.loading import warm_up
 from inlaid.core.host import Host
 from inlaid.core.host.values import Part
 from inlaid.core.options import Chat, Limits, Loading, Request, Running
@@ -98,8 +99,10 @@ async def _load(
     refuse_unknown(options, settings.names(), "option")
     for source in families:
         _import_family(source)
-    host = cast(Host, JavaScriptHost(pixel_workers))
-    return await Folder.open(host, ref, name, partial(_use, kind, settings.updated(options)))
+    host, settings = cast(Host, JavaScriptHost(pixel_workers)), settings.updated(options)
+    if isinstance(settings, Running):
+        await warm_up(host, settings.device)
+    return await Folder.open(host, ref, name, partial(_use, kind, settings))
 
 
 async def _use(kind: str, settings: Loading, folder: Folder) -> tuple[Any, Any]:

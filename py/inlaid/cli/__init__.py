@@ -25,6 +25,7 @@ _EXAMPLES = (
     "inspect photo.jpg --png tiles.png",
     f"export {DEFAULT_MODEL} models/smolvlm",
     "serve --port 8000",
+    "install-cuda",
 )
 
 
@@ -110,7 +111,15 @@ def _parser() -> argparse.ArgumentParser:
         "model", nargs="?", default=DEFAULT_MODEL, metavar="MODEL", help="a hub id or a folder (default: %(default)s)"
     )
     server.add_arguments(serve)
+
+    add("install-cuda", _install_cuda, [], "Install ONNX Runtime for NVIDIA GPUs, where a reinstall leaves it alone.")
     return parser
+
+
+def _install_cuda(arguments: argparse.Namespace) -> None:
+    from inlaid.native import cuda_install
+
+    cuda_install.install()
 
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Running(Loading):
     kv_cache_bytes: Whole | None = None
     max_batch_size: Count = 32
     batch_bytes: Count | None = None  # The default depends on the device.
-    prefill_tokens: Count = 512  # in one run, which bounds attention's memory and how long other chats wait
+    prefill_tokens: Count | None = None  # in one run, which bounds attention's memory and how long other chats wait
 
     def dtype_of(self, graph: str) -> str:
         return self.dtype if isinstance(self.dtype, str) else self.dtype.get(graph, "auto")

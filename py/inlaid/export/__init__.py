@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from inlaid.core.generation.loading import graph_path
+from inlaid.core.generation.weights import graph_path
 from inlaid.errors import InputError
 from inlaid.export.architectures import Architecture, read_architecture
 from inlaid.export.blocks.layers import Layers

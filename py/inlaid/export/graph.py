@@ -1,12 +1,12 @@
 """A small ONNX graph builder. Values are names; an array given as an input becomes an initializer."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from onnx import GraphProto, NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from inlaid.export.storage import ModelFile
 
@@ -27,6 +27,8 @@ class Graph:
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
         self._published: dict[str, str] = {}
+        self._direct_inputs: list[ValueInfoProto] = []
+        self._shortcuts: dict[str, str] = {}
         self._numbers = count()
         self.declared: dict[str, Any] = {}
 
@@ -45,6 +47,19 @@ class Graph:
         """An input that is fed with what the run before published as `output`."""
         self.declared.setdefault("state", []).append({"kind": kind, "input": name, "output": output})
         return self.input(name, dtype, shape)
+
+    def shortcut(self, value: str, instead: str) -> str:
+        """`value`, which the direct graph does not compute: there `instead` takes its place.
+
+        The direct graph is the one that Inlaid runs. It leaves out what only others need, such as transformers.js.
+        """
+        self._shortcuts[value] = instead
+        return value
+
+    def given(self, value: str, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
+        """`value`, which the direct graph takes as an input. That replaces any other of its name."""
+        self._direct_inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape))
+        return self.shortcut(value, name)
 
     def constant(self, array: NDArray[Any], shared: bool = False) -> str:
         name = f"constant_{next(self._numbers)}"
@@ -72,18 +87,32 @@ class Graph:
         branches = self._branch(then, dtype), self._branch(otherwise, dtype)
         return self.op("If", condition, then_branch=branches[0], else_branch=branches[1])
 
+    def either(self, first: str, second: str) -> str:
+        """Or, which WebGPU would leave to the CPU."""
+        return self.op("Not", self.op("And", self.op("Not", first), self.op("Not", second)))
+
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=_onnx_type(dtype))
 
     def save(self) -> int:
-        """Write the model, and return its number of external data files."""
-        self._publish(self._nodes)
+        """Write the model and its direct graph, and return the number of external data files."""
+        _rename(self._nodes, self._published, made=True)
         # State comes last, so the main output is first, where callers that go by position look for it.
         state = {entry["output"] for entry in self.declared.get("state", ())}
         outputs = sorted(self._outputs, key=lambda output: output.name in state)
-        graph = helper.make_graph(self._nodes, self._name, self._inputs, outputs)
+        model = self._model(self._nodes, self._inputs, outputs)
+
+        _rename(self._nodes, self._shortcuts, made=False)
+        nodes, needed = _needed(self._nodes, {output.name for output in outputs})
+        inputs = list(
+            {port.name: port for port in (*self._inputs, *self._direct_inputs) if port.name in needed}.values()
+        )
+        return self._file.finish(model, self._model(nodes, inputs, outputs), needed)
+
+    def _model(self, nodes: list[NodeProto], inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:
         opsets = [helper.make_opsetid("", self._opset), helper.make_opsetid(_MICROSOFT, 1)]
-        return self._file.finish(helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="inlaid"))
+        graph = helper.make_graph(nodes, self._name, inputs, outputs)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="inlaid")
 
     def _branch(self, build: Callable[[], str], dtype: DTypeLike) -> GraphProto:
         outer, self._nodes = self._nodes, []
@@ -92,17 +121,31 @@ class Graph:
         inner, self._nodes = self._nodes, outer
         return helper.make_graph(inner, value, [], [helper.make_tensor_value_info(value, _onnx_type(dtype), None)])
 
-    def _publish(self, nodes: Iterable[NodeProto]) -> None:
-        for node in nodes:
-            for names in (node.input, node.output):
-                names[:] = [self._published.get(name, name) for name in names]
-            for attribute in node.attribute:
-                self._publish(attribute.g.node)
-
     def _operand(self, operand: Operand) -> str:
         if operand is None or isinstance(operand, str):
             return operand or ""
         return self.constant(np.array(operand, np.int64) if isinstance(operand, list) else operand)
+
+
+def _rename(nodes: Iterable[NodeProto], new: Mapping[str, str], made: bool) -> None:
+    """Give values new names where they are read, and perhaps also where they are `made`."""
+    for node in nodes:
+        for names in (node.input, node.output) if made else (node.input,):
+            names[:] = [new.get(name, name) for name in names]
+        for attribute in node.attribute:
+            _rename(attribute.g.node, new, made)
+
+
+def _needed(nodes: Sequence[NodeProto], values: set[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes on which `values` depend, and every value that those read."""
+    kept = []
+    for node in reversed(nodes):
+        if values.intersection(filter(None, node.output)):
+            kept.append(node)
+            values.update(node.input)
+            for branch in (attribute.g for attribute in node.attribute):
+                values |= _needed(branch.node, {output.name for output in branch.output})[1]
+    return kept[::-1], values
 
 
 def scalar(value: float) -> NDArray[np.float32]:

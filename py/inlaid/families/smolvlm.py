@@ -92,9 +92,9 @@ class Idefics3(Family):
         return {"pixel_values": pixels, "pixel_attention_mask": mask}
 
     def encoder_runs(self, plan: Plan, most: int) -> Iterable[EncoderRun]:
-        for units, shape, _ in super().encoder_runs(plan, most):
-            mask = np.ones((1, len(units), *shape[2:]), np.bool_)
-            yield EncoderRun(units, (1, *shape), {"pixel_attention_mask": mask})
+        for units, shape, *_ in super().encoder_runs(plan, most):
+            mask = np.broadcast_to(True, (1, len(units), *shape[2:]))
+            yield EncoderRun(units, (1, *shape), {"pixel_attention_mask": mask}, axis=1)
 
     def _groups(self, batch: Batch) -> Sequence[Sequence[Placed]]:
         return batch.by_row(*self.tags)

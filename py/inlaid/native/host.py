@@ -55,6 +55,9 @@ class NativeHost(Graphs, Tasks, Videos):
     async def kept_files(self, store: Source, keys: Sequence[str]) -> list[ModelFile | None]:
         return [folders.kept_file(store, key) for key in keys]
 
+    async def flush_files(self) -> None:
+        """huggingface_hub downloads into its cache."""
+
     async def drop_files(self, store: Repository, keys: Sequence[str]) -> None:
         for key in keys:
             store.drop(key)

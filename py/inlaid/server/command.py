@@ -7,6 +7,7 @@ import os
 import socket
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     several("--allow-host", "NAME", "a name that the server answers to, such as a reverse proxy's")
 
     group = parser.add_argument_group("capacity")
-    number("--concurrency", Settings.concurrency, "requests that run together")
+    together = f"{Settings.concurrency}, or {Running.max_batch_size} on CUDA"
+    number("--concurrency", None, f"requests that run together (default: {together})")
     number("--queue", Settings.queue, "requests that may wait; more get 429")
     number("--body-bytes", Settings.body_bytes, "the largest request body")
     number("--body-seconds", Settings.body_seconds, "how long a body may take to arrive", float)
@@ -81,6 +83,8 @@ def run(arguments: Namespace, load_model: Callable[..., "Model"]) -> None:
             batch_bytes=arguments.batch_bytes,
             max_batch_size=max(Running.max_batch_size, settings.concurrency),
         )
+        if arguments.concurrency is None and model.device == "cuda":  # There a full batch costs little more than a row.
+            settings = replace(settings, concurrency=Running.max_batch_size)
         host = f"[{address}]" if ":" in address else address
         _log.info("Serving %s on %s at http://%s:%d", settings.name, model.device, host, port)
         serve(create_app(model, settings), listener, arguments.drain_seconds)
@@ -98,7 +102,7 @@ def read_settings(arguments: Namespace, loopback: bool) -> Settings:
         media_hosts=arguments.allow_media_host,
         # A server that is open to a network is known there by names that it cannot guess.
         host_names=[name.lower() for name in arguments.allow_host] or ([] if loopback else ["*"]),
-        concurrency=arguments.concurrency,
+        concurrency=Settings.concurrency if arguments.concurrency is None else arguments.concurrency,
         queue=arguments.queue,
         body_bytes=arguments.body_bytes,
         body_seconds=arguments.body_seconds,

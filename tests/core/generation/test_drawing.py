@@ -101,9 +101,9 @@ def test_a_chat_is_answered_while_a_picture_is_drawn(model, monkeypatch):
     """The drawing is given pieces of work that do nothing until the chat has its reply."""
     began, answered, work = Event(), Event(), Drawing.work
 
-    async def stalling(job):
+    async def stalling(job, others):
         began.set()
-        return answered.is_set() and await work(job)
+        return answered.is_set() and await work(job, others)
 
     monkeypatch.setattr(Drawing, "work", stalling)
     with ThreadPoolExecutor() as pool:

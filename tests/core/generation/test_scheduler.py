@@ -237,12 +237,3 @@ def test_a_callback_runs_on_its_callers_thread_and_may_block(model):
 
     model.generate([user(PICTURES[0])], max_new_tokens=2, on_progress=on_progress)
     assert threads == {threading.current_thread()}
-
-
-def test_rows_that_join_as_they_do_on_cuda_get_the_same_tokens(model, alone, monkeypatch):
-    states, get = model._core.decoder.states, model._core.processor.graphs.get
-    monkeypatch.setattr(states, "device", "cuda")
-    monkeypatch.setattr(states.builtin, "get", lambda name, device=None: get(name, device and "cpu"))
-    chats = [[user("x" * length)] for length in (90, 5, 200, 30)]
-    expected = [alone.generate(chat, max_new_tokens=20).token_ids for chat in chats]
-    assert [reply.token_ids for reply in model.batch(chats, max_new_tokens=20)] == expected

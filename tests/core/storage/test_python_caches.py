@@ -81,9 +81,9 @@ def test_each_copy_is_read_for_its_digest_once(hub, load, exported, monkeypatch)
     monkeypatch.setattr(NativeHost, "digest_file", lambda host, file: read.append(file) or digest_file(host, file))
     name = hub.publish(exported[0])
     assert load(name) == load(name) == load(name, offline=True)
-    assert len(read) == len(WEIGHTS)
+    assert len(read) == len(set(read)) == 2 * len(WEIGHTS)  # each with its direct graph
 
-    with read[0].open("r+b") as file:
+    with read[1].open("r+b") as file:
         file.seek(10_000)
         file.write(bytes(4096))
     hub.reset()

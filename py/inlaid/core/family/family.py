@@ -24,6 +24,9 @@ class EncoderRun(NamedTuple):
     units: range  # of the plan's, which are packed into `pixel_values`
     shape: tuple[int, ...]  # of `pixel_values`, which is zero after the units
     feeds: Mapping[str, Array] = {}
+    # Where units are independent and give as many features each: the axis, of the pixels and of every feed, along which
+    # another item's units may follow in the same run.
+    axis: int | None = None
 
 
 class DrawingRecipe(NamedTuple):
@@ -154,7 +157,7 @@ class Family(Settings):
         sheet = plan.sheets[0]
         for first in range(0, plan.units, most):
             units = range(first, min(first + most, plan.units))
-            yield EncoderRun(units, (len(units), 3, sheet.unit_height, sheet.unit_width))
+            yield EncoderRun(units, (len(units), 3, sheet.unit_height, sheet.unit_width), axis=0)
 
     def feature_rows(self, plan: Plan) -> Array | None:
         """For each of an item's places, the row of the encoder's output that it takes. None means each in turn."""

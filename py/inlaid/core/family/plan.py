@@ -3,7 +3,7 @@
 Token counts, masks, truncation, cache keys and pixels all follow from one `Plan`, so they cannot disagree.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from inlaid.errors import InputError
@@ -118,6 +118,14 @@ class Plan(NamedTuple):
     @property
     def units(self) -> int:
         return sum(sheet.units for sheet in self.sheets)
+
+    def by_sheet(self, units: range) -> Iterator[tuple[int, range]]:
+        """The number of each sheet that has some of these units, and which of its own they are."""
+        first = 0
+        for number, sheet in enumerate(self.sheets):
+            if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
+                yield number, inside
+            first += sheet.units
 
     @property
     def by_frame(self) -> dict[int, list[Picture]]:

@@ -17,7 +17,8 @@ from inlaid.core.host.values import Array, Part, Tensor
 
 SPARE_POSITIONS = 128  # Keys and values that are written in place are copied once in this many tokens.
 _KEEP = ("num_logits_to_keep", "logits_to_keep")
-_OWN = {"attention_mask", "position_ids", "use_cache_branch", *_KEEP}
+_DIRECT = ("seqlens_k", "total_sequence_length", "token_numbers")  # in place of what others work out from a mask
+_OWN = {"attention_mask", "position_ids", "use_cache_branch", *_KEEP, *_DIRECT}
 _FROM_ENCODER = {"encoder_hidden_states", "encoder_attention_mask"}
 
 
@@ -46,6 +47,7 @@ class Decoder:
         self._state = list(state_by_name(self._graph["inputs"]) if signature.state is None else signature.state)
         self._ports = {port["name"]: port for port in self._graph["inputs"]}
         self.batches = signature.row_lengths
+        self.replays = self._graph.get("replays", False)
         # The WebAssembly build copies every tensor into its own memory and out again.
         self.states = States(builtin, device, self._state, signature.in_place and device != "wasm")
 
@@ -75,6 +77,10 @@ class Decoder:
     def has_text_encoder(self) -> bool:
         return self._text_encoder is not None
 
+    @property
+    def takes_device_ids(self) -> bool:
+        return [port["name"] for port in self._embed["inputs"]] == ["token_ids"]
+
     def check_inputs(self, token_inputs: Sequence[str]) -> None:
         """Refuse a decoder that takes more than we and the family's `token_inputs` can give it."""
         embedded = {"inputs_embeds", *(port["name"] for port in self._embed["outputs"])}
@@ -94,12 +100,16 @@ class Decoder:
         """The decoder's feeds for (rows, tokens) ids. In a single row, `features` replace tokens from `start` on."""
         others = self._family.embedding_feeds(ids)
         given = {port["name"]: others.get(port["name"], ids).astype(port["dtype"]) for port in self._embed["inputs"]}
-        feeds = await self.host.run(self._embed["ref"], given)
-        embeds = feeds.pop("inputs_embeds" if "inputs_embeds" in feeds else self._embed["outputs"][0]["name"])
+        feeds = await self._look_up(given)
+        embeds = feeds["inputs_embeds"]
         for tensor, rows, positions in features:
             if (inside := (positions >= start) & (positions < start + ids.shape[1])).any():
                 embeds = await self._splice(embeds, positions[inside] - start, tensor, rows[inside])
         return feeds | {"inputs_embeds": embeds}
+
+    async def embed_on_device(self, ids: Tensor) -> dict[str, Tensor]:
+        """`embed` for int32 ids that need not have been read, where it `takes_device_ids`."""
+        return await self._look_up({"token_ids": ids})
 
     async def encode_text(self, ids: Array, features: Sequence[Features]) -> dict[str, Tensor]:
         """Run an encoder-decoder model's whole prompt through its encoder. Gives feeds for each of its steps."""
@@ -135,33 +145,47 @@ class Decoder:
         if in_place and total > state.room:
             state = await self.states.writable(state, max(total, room))
 
+        if repeated := state.lent and count == 1:
+            total = state.room  # A recording keeps this number, and each row's own length says where to stop.
+
         feeds = dict(state.tensors)
         for name, port in self._ports.items():
-            value = given[name] if name in given else self._own_input(name, state.lengths, count)
+            value = given[name] if name in given else self._own_input(name, state.lengths, count, total)
             feeds[name] = value.astype(port["dtype"], copy=False) if isinstance(value, np.ndarray) else value
         over = {port.output: port.input for port in self._state if in_place and port.kind == "kv"}
-        outputs = await self.host.run(self._graph["ref"], feeds, over)
+        outputs = await self.host.run(self._graph["ref"], feeds, over, False, repeated)
 
         tensors = dict(state.tensors)
         for kind, name, output in self._state:
             if output in outputs and not (kind == "cross" and state.length):
                 tensors[name] = outputs.pop(output)
-        return outputs, State(tuple(length + count for length in state.lengths), tensors, state.room)
+        return outputs, state._replace(lengths=tuple(length + count for length in state.lengths), tensors=tensors)
 
     async def last(self, logits: Tensor) -> Array:
         """Each row's logits at its last position."""
         rows, _, size = logits.shape
         return await self.host.read(Part(await self._last_position(logits), 0, (rows, size)))
 
+    async def _look_up(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        feeds = await self.host.run(self._embed["ref"], given)
+        embeds = feeds.pop("inputs_embeds" if "inputs_embeds" in feeds else self._embed["outputs"][0]["name"])
+        return feeds | {"inputs_embeds": embeds}
+
     async def _last_position(self, tensor: Tensor) -> Tensor:
         """It is cut on the device, because a GPU would send all of them."""
         positions = tensor.shape[1]
         return await self.states.cut(tensor, {1: range(positions - 1, positions)}) if positions > 1 else tensor
 
-    def _own_input(self, name: str, lengths: Sequence[int], count: int) -> Array:
+    def _own_input(self, name: str, lengths: Sequence[int], count: int, total: int) -> Array:
         starts, rank = np.array(lengths)[:, None], len(self._ports[name]["shape"])
+        if name == "seqlens_k":
+            return np.asarray(starts[:, 0] + (count - 1))
+        if name == "total_sequence_length":
+            return np.array(total)
+        if name == "token_numbers":
+            return np.arange(len(lengths) * count).reshape(-1, count)
         if name == "attention_mask":
-            return np.asarray(np.arange(max(lengths) + count) < starts + count)
+            return np.asarray(np.arange(total) < starts + count)
         if name == "position_ids":
             positions = starts + np.arange(count)
             return positions if rank == 2 else np.stack([positions] * (self._ports[name]["shape"][0] or 3))
@@ -171,7 +195,7 @@ class Decoder:
         if str(features.dtype) != str(embeds.dtype):
             features = (await self.host.read(Part(features, 0, features.shape))).astype(str(embeds.dtype))
         graph = await self.builtin.get(f"splice_{embeds.dtype}", self.device)
-        choices = np.arange(embeds.shape[1], dtype=np.int64)
+        choices = np.arange(embeds.shape[1], dtype=np.int32)
         choices[positions] = len(choices) + np.arange(len(rows))
-        feeds = {"embeds": embeds, "features": features, "rows": rows, "choices": choices[None]}
+        feeds = {"embeds": embeds, "features": features, "rows": rows.astype(np.int32), "choices": choices[None]}
         return (await self.host.run(graph, feeds))["out"]

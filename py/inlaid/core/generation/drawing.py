@@ -67,7 +67,7 @@ class Drawing(Job):
         """It never counts as short. So chats get every other piece, and only the oldest drawing holds any state."""
         return sys.maxsize
 
-    async def work(self) -> bool:
+    async def work(self, others: Sequence[Job]) -> bool:
         if len(self._tokens) == self._count:
             self._states = []
             self.pixels = await self._painted()

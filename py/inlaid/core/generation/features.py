@@ -4,7 +4,9 @@ import math
 import sys
 from _thread import allocate_lock
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,23 +14,32 @@ import numpy as np
 from inlaid.core.family.family import EncoderRun
 from inlaid.core.generation.decoder import Features
 from inlaid.core.generation.job import Job
-from inlaid.core.generation.weights import GPUS
 from inlaid.core.host.graphs import Device, Graph
 from inlaid.core.host.values import Array, Part, Tensor
 from inlaid.core.media.items import Item
+from inlaid.core.pixels.on_device import DevicePixels
 from inlaid.core.processor import Processor
 from inlaid.core.progress import Progress
 from inlaid.errors import InlaidError, InputError
 
-GPU_TILES = 8  # On a CPU tiles go one by one: that needs less memory, and int8 results don't depend on neighbours.
+# The most tiles in one run. On a CPU they go one by one, which needs less memory and is no slower.
+GPU_TILES = {"cuda": 16, "webgpu": 8}
 
 
 class Encoding:
     """One item's way through the encoder. Any request that needs the item may do its next run."""
 
-    def __init__(self, item: Item, runs: Sequence[EncoderRun] = (), tensors: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self,
+        item: Item,
+        runs: Sequence[EncoderRun] = (),
+        tensors: Sequence[Tensor] = (),
+        on_device: DevicePixels | None = None,
+    ) -> None:
         self.item: Item | None = item if runs else None  # It has the pixels, which are let go after the last run.
+        self.on_device = on_device
         self.runs, self.tensors = deque(runs), list(tensors)
+        self.uncounted = 0  # units that have been encoded, and that no request has counted as its own yet
         self.rows = None if item.embeds is not None else item.family.feature_rows(item.plan)
 
     @property
@@ -50,6 +61,7 @@ class VisionEncoder:
         self.processor, self.host, self._graph = processor, processor.host, graph
         self._ports = {port["name"]: port for port in graph["inputs"]}
         self._device = device
+        self.resizes_on_device = False
         self._under_way: WeakValueDictionary[Hashable, Encoding] = WeakValueDictionary()
         self._lock = allocate_lock()
 
@@ -58,45 +70,98 @@ class VisionEncoder:
         found = {key(item): known for item in items if (known := self._known(item, scope))}
         wanted = {key(item): item for item in items if key(item) not in found}
         runs = {name: self._runs(item) for name, item in wanted.items()}
-        await self.processor.pixels.render([item for item in items if key(item) in wanted], progress)
+        new = [item for item in items if key(item) in wanted]
+        graphs, device = self.processor.graphs, self._device["name"]
+        on_device = {item: DevicePixels(item, graphs, device) for item in new if self.resizes_on_device}
+        await self.processor.pixels.render([own.early for own in on_device.values()] or new, progress)
         with self._lock:  # Another request may have got there while the pixels were made.
             for name, item in wanted.items():
-                found[name] = self._known(item, scope) or Encoding(item, runs[name])
+                found[name] = self._known(item, scope) or Encoding(item, runs[name], on_device=on_device.get(item))
                 if scope is not None:
                     self._under_way[scope, name] = found[name]
         return [found[key(item)] for item in items]
 
-    async def advance(self, encoding: Encoding) -> int:
-        """Do an encoding's next run. Returns the number of its units."""
-        item, (units, shape, given) = encoding.item, encoding.runs[0]
-        assert item
-        dtype = self._ports["pixel_values"]["dtype"]
-        sizes = [sheet.unit_size for sheet in item.plan.sheets for _ in range(sheet.units)]
-        padded = sum(sizes[units.start : units.stop]) < math.prod(shape)
-        pixels = await (self.host.zeros if padded else self.host.scratch)(dtype, shape)
-        await self.host.compute(await self.processor.pixels.jobs(item, pixels, 0, units))
+    async def advance(self, encoding: Encoding, waiting: Iterable[Encoding] = ()) -> None:
+        """Do an encoding's next run, and with it those of any `waiting` ones that fit in."""
+        together = self._together(encoding, waiting)
+        runs = [own.runs[0] for own in together]
+        axis, units = runs[0].axis or 0, sum(len(run.units) for run in runs)
         feeds = {
-            name: given[name].astype(port["dtype"], copy=False) for name, port in self._ports.items() if name in given
+            name: np.concatenate([run.feeds[name] for run in runs], axis).astype(port["dtype"], order="C", copy=False)
+            for name, port in self._ports.items()
+            if name in runs[0].feeds
         }
+        pixels = await self.pixels(together)
         outputs = await self.host.run(self._graph["ref"], {**feeds, "pixel_values": pixels}, {}, True)
-        name = "image_features" if "image_features" in outputs else self._graph["outputs"][0]["name"]
-        tensors = [*encoding.tensors, outputs[name]]
+        features = outputs["image_features" if "image_features" in outputs else self._graph["outputs"][0]["name"]]
+        if len(together) == 1:
+            return self._add(encoding, features)
 
-        if len(encoding.runs) == 1:
-            rows, needed = sum(map(row_count, tensors)), item.plan.tokens
-            if rows != needed if encoding.rows is None else rows <= encoding.rows.max():
-                raise self._misfit(item, f"the encoder gave {rows} features for {needed} places")
-            item.cache.put("features", key(item), value=tensors, size=sum(tensor.nbytes for tensor in tensors))
-            encoding.item = None
-        encoding.tensors = tensors
-        encoding.runs.popleft()
-        return len(units)
+        share = await self.processor.graphs.get(f"share_{features.dtype}", self._device["name"])
+        edges = np.cumsum([0, *(len(run.units) for run in runs)], dtype=np.int64) * (row_count(features) // units)
+        for own, start, end in zip(together, edges[:-1, None], edges[1:, None], strict=True):
+            rows = (await self.host.run(share, {"features": features, "start": start, "end": end}, {}, True))["out"]
+            # Another request's misfit is left for that request to meet.
+            with suppress(*[InlaidError] * (own is not encoding)):
+                self._add(own, rows)
+        return None
+
+    async def pixels(self, together: Sequence[Encoding]) -> Tensor:
+        """`pixel_values` for the next run of each."""
+        dtype, runs = self._ports["pixel_values"]["dtype"], [own.runs[0] for own in together]
+        shape, axis = list(runs[0].shape), runs[0].axis or 0
+        shape[axis] = sum(run.shape[axis] for run in runs)
+        if on_device := together[0].on_device:
+            pieces = []
+            for own, run in zip(together, runs, strict=True):
+                assert own.on_device
+                pieces += await own.on_device.units(run.units, dtype)
+            return await on_device.shaped(pieces, shape)
+
+        items = [own.item for own in together if own.item]
+        sizes = [
+            sum(len(inside) * item.plan.sheets[number].unit_size for number, inside in item.plan.by_sheet(run.units))
+            for item, run in zip(items, runs, strict=True)
+        ]
+        pixels = await (self.host.zeros if sum(sizes) < math.prod(shape) else self.host.scratch)(dtype, shape)
+        jobs = []
+        for item, run, start in zip(items, runs, accumulate(sizes, initial=0), strict=False):
+            jobs += await self.processor.pixels.jobs(item, pixels, start, run.units)
+        await self.host.compute(jobs)
+        return pixels
 
     async def read(self, encoding: Encoding) -> Array:
         """A finished encoding's (tokens, hidden) features."""
         parts = [await self.host.read(Part(t, 0, (row_count(t), t.shape[-1]))) for t in encoding.tensors]
         features = np.concatenate(parts, dtype=np.float32)
         return finite(features if encoding.rows is None else features[encoding.rows], "the image encoder")
+
+    def _together(self, first: Encoding, waiting: Iterable[Encoding]) -> list[Encoding]:
+        def kind(run: EncoderRun) -> object:
+            return run.axis, [size for axis, size in enumerate(run.shape) if axis != run.axis]
+
+        assert first.item
+        together, run = [first], first.runs[0]
+        room = self._most(first.item) - len(run.units) if run.axis is not None else 0
+        for other in waiting if room else ():
+            own = other.runs[0] if other.runs and other not in together else None
+            if own and kind(own) == kind(run) and len(own.units) <= room:
+                together.append(other)
+                room -= len(own.units)
+        return together
+
+    def _add(self, encoding: Encoding, features: Tensor) -> None:
+        """Take the features of an encoding's next run."""
+        item, tensors = encoding.item, [*encoding.tensors, features]
+        assert item
+        if len(encoding.runs) == 1:
+            rows, needed = sum(map(row_count, tensors)), item.plan.tokens
+            if rows != needed if encoding.rows is None else rows <= encoding.rows.max():
+                raise self._misfit(item, f"the encoder gave {rows} features for {needed} places")
+            item.cache.put("features", key(item), value=tensors, size=sum(tensor.nbytes for tensor in tensors))
+            encoding.item = encoding.on_device = None
+        encoding.tensors = tensors
+        encoding.uncounted += len(encoding.runs.popleft().units)
 
     def _known(self, item: Item, scope: str | None) -> Encoding | None:
         if item.embeds is not None:
@@ -123,11 +188,12 @@ class VisionEncoder:
 
     def _most(self, item: Item) -> int:
         """How many tiles go in one run, so that attention's scores fit: those of 16 heads over 14-pixel patches."""
-        if self._device["name"] not in GPUS:
+        if self._device["name"] not in GPU_TILES:
             return 1
         sheet = item.plan.sheets[0]
         scores = 4 * 16 * max(sheet.unit_width * sheet.unit_height // 14**2, 1) ** 2
-        return max(1, min(GPU_TILES, self._device.get("largest_tensor", sys.maxsize) // scores))
+        fitting = self._device.get("largest_tensor", sys.maxsize) // scores
+        return max(1, min(GPU_TILES[self._device["name"]], fitting))
 
     def _misfit(self, item: Item, problem: str) -> InlaidError:
         """The request is at fault if it changed a setting, and otherwise the model's own files disagree."""
@@ -154,11 +220,14 @@ class EncodeJob(Job):
     def remaining(self) -> int:
         return sum(e.item.plan.tokens * e.units_left // e.item.plan.units for e in self._unfinished if e.item)
 
-    async def work(self) -> bool:
+    async def work(self, others: Sequence[Job]) -> bool:
         if encoding := next((encoding for encoding in self._unfinished if encoding.runs), None):
             self.report("encode", self._total - sum(e.units_left for e in self._unfinished), self._total)
             with self.progress.stage("encode"):
-                self.progress.tiles += await self._encoder.advance(encoding)
+                waiting = (own for job in (self, *others) if isinstance(job, EncodeJob) for own in job._unfinished)
+                await self._encoder.advance(encoding, waiting)
+        for encoding in self._unfinished:
+            self.progress.tiles, encoding.uncounted = self.progress.tiles + encoding.uncounted, 0
         self._unfinished = [encoding for encoding in self._unfinished if encoding.runs]
         if self.encoded:
             self.report("encode", self._total, self._total)

@@ -5,7 +5,7 @@ results in the job, and the caller collects them on its own thread. So a slow ca
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from inlaid.core.host.tasks import Tasks
 from inlaid.core.host.values import HostFailure
@@ -28,8 +28,8 @@ class Job:
         """About how many tokens' worth of work is left for `work`."""
         raise NotImplementedError
 
-    async def work(self) -> bool:
-        """Do one short piece of the work. Returns whether it was the last."""
+    async def work(self, others: Sequence["Job"]) -> bool:
+        """Do one short piece of the work, perhaps with some of the `others`'. Returns whether it was the last."""
         raise NotImplementedError
 
     def check(self) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 
 from inlaid.core.family.batch import Batch, embedded_positions
 from inlaid.core.generation import drawing
+from inlaid.core.generation.candidates import Candidates
 from inlaid.core.generation.decoder import Decoder
 from inlaid.core.generation.encoder import Encoder
 from inlaid.core.generation.features import key
 from inlaid.core.generation.prefix_cache import History, Prefix
+from inlaid.core.generation.recordings import Recordings
 from inlaid.core.generation.self_check import check_decoder
 from inlaid.core.generation.sequence import Prompt, Sequence
 from inlaid.core.host.graphs import Device, Graph
@@ -44,10 +46,20 @@ class Model(Encoder):
         one = np.ones((1, 1), np.int64)
         self.decoder.check_inputs(list(processor.family.token_inputs(Batch(one, one, [], 0, one == 0))))
         self.completions = Completions(processor)
+        # On CUDA, launching a run's kernels takes longer than 512 tokens do.
+        self._prefill_tokens = running.prefill_tokens or (2048 if self.device == "cuda" else 512)
 
     async def try_out(self) -> None:
         await super().try_out()
-        self.notes += await check_decoder(self.decoder, self.processor.family)
+        decoder, fast = self.decoder, self.scheduler.fast
+        if decoder.replays:
+            limits = self._running.max_batch_size, self.processor.context, self.scheduler.batch_bytes // 2
+            fast.recordings = Recordings(decoder, *limits)
+        if self.device == "cuda":
+            fast.shortlists = Candidates(decoder)
+        if self._device.get("queues") and decoder.takes_device_ids:
+            fast.guesses = Candidates(decoder)
+        self.notes += await check_decoder(decoder, self.processor.family, fast)
 
     async def start(self, messages: Any, options: Options, progress: Progress, samples: int = 1) -> list[Sequence]:
         """Check a request, make its pixels, and hand its `samples` replies to the scheduler."""
@@ -90,7 +102,7 @@ class Model(Encoder):
         sequences: list[Sequence] = []
         for sample in range(samples):
             completion = await self.completions.start(sampling, call, history.ids, sample)
-            branch, chunk = progress.branch() if sample else progress, self._running.prefill_tokens
+            branch, chunk = progress.branch() if sample else progress, self._prefill_tokens
             sequences.append(Sequence(self.vision, self.decoder, prompt, completion, chunk, branch))
             if prefix:
                 sequences[-1].resume(known, prefix)
@@ -139,7 +151,7 @@ class Model(Encoder):
         messages = [{"role": "user", "content": conform(prompt, str, "the prompt")}]
         longest = processor.context and processor.context - recipe.tokens + 1
         inputs = await processor.process(messages, {**recipe.options, "max_length": longest, "cache": False}, progress)
-        prompts, chunk = inputs["input_ids"][: 1 if scale == 1 else 2], self._running.prefill_tokens
+        prompts, chunk = inputs["input_ids"][: 1 if scale == 1 else 2], self._prefill_tokens
         graphs = [await self.graph(role) for role in drawing.ROLES]
         job = drawing.Drawing(self.decoder, graphs, prompts, recipe.tokens, sampler, scale, chunk, progress)
         self.scheduler.submit(job)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from inlaid.core.generation.batch import Batch
+from inlaid.core.generation.batch import Batch, FastPaths
 from inlaid.core.generation.job import Job
 from inlaid.core.generation.prefix_cache import Prefix, PrefixCache
 from inlaid.core.generation.sequence import Sequence
@@ -28,7 +28,8 @@ BATCH_BYTES = {"cpu": 2 << 30, "cuda": 8 << 30, "webgpu": 1 << 30, "wasm": 512 <
 class Scheduler:
     def __init__(self, host: Tasks, options: Running, device: str) -> None:
         self._host, self._max_batch_size = host, options.max_batch_size
-        self._batch_bytes = options.batch_bytes or BATCH_BYTES[device]
+        self.batch_bytes = options.batch_bytes or BATCH_BYTES[device]
+        self.fast = FastPaths()
         given = options.kv_cache_bytes
         capacity = options.cache_bytes if given is None else given
         self.prefix_cache = PrefixCache(capacity, keeps_latest=given is None and capacity > 0)
@@ -118,7 +119,7 @@ class Scheduler:
             lengths, decoder = [other.positions for other in (*admitted, sequence)], sequence.decoder
             # In a batch, every row has the positions of the longest.
             needed = sum(decoder.state_bytes(max(lengths) if decoder.batches else length) for length in lengths)
-            if admitted and (len(admitted) >= self._max_batch_size or needed > self._batch_bytes):
+            if admitted and (len(admitted) >= self._max_batch_size or needed > self.batch_bytes):
                 return
             self._working.append(self._waiting.popleft())
             if sequence.prefilled:
@@ -132,7 +133,7 @@ class Scheduler:
         with self._blaming(job):
             if isinstance(job, Sequence) and job.encoded and not job.own_state:
                 await self._find_prefix(job)
-            if await job.work():
+            if await job.work(self._working):
                 await self._start_decoding(job) if isinstance(job, Sequence) else self._end(job)
 
     async def _find_prefix(self, sequence: Sequence) -> None:
@@ -156,7 +157,9 @@ class Scheduler:
         if batch := next((batch for batch in self._batches if not batch.alone), None):
             await batch.add(sequence)
         else:
-            self._batches.append(Batch(sequence.decoder, sequence, sequence.state, not sequence.decoder.batches))
+            self._batches.append(
+                Batch(sequence.decoder, sequence, sequence.state, not sequence.decoder.batches, self.fast)
+            )
         self._working.remove(sequence)
 
     async def _step(self, batch: Batch) -> None:
@@ -168,7 +171,11 @@ class Scheduler:
         for sequence, logits in stepped:
             with self._blaming(sequence):
                 await sequence.advance(logits)
-                if sequence.completion.finish_reason:
+        # Only now are callers woken, or each would take the GIL in the middle of that loop.
+        for sequence, _ in stepped:
+            sequence.notify()
+            with self._blaming(sequence):
+                if sequence.completion.finish_reason and not sequence.done:
                     await self._retire(sequence)
 
     async def _break_up(self, batch: Batch, error: Exception) -> None:
@@ -177,7 +184,7 @@ class Scheduler:
             with self._blaming(sequence):
                 if len(batch.rows) == 1:
                     raise error
-                self._batches.append(Batch(batch.decoder, sequence, await batch.state_of(sequence), alone=True))
+                self._batches.append(Batch(batch.decoder, sequence, await batch.state_of(sequence), True, self.fast))
                 self._leave(batch, sequence)
 
     async def _retire(self, sequence: Sequence) -> None:

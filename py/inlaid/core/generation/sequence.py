@@ -9,6 +9,7 @@ import numpy as np
 
 from inlaid.core.generation.decoder import Decoder, Features
 from inlaid.core.generation.features import EncodeJob, Encoding, VisionEncoder
+from inlaid.core.generation.job import Job
 from inlaid.core.generation.prefix_cache import Exchange, History, Prefix, Snapshots
 from inlaid.core.generation.state import State
 from inlaid.core.host.values import Array, Tensor
@@ -73,9 +74,9 @@ class Sequence(EncodeJob):
         self.length = self.cached = length
         self._found = prefix
 
-    async def work(self) -> bool:
+    async def work(self, others: Listed[Job]) -> bool:
         if not self.encoded:
-            await super().work()
+            await super().work(others)
             return False
         ids, states = self.history.ids, self.decoder.states
         self.report("prefill", self.length - self.cached, len(ids) - self.cached)
@@ -99,6 +100,7 @@ class Sequence(EncodeJob):
             await other._follow(self, self.state._replace(room=0), last)
         self._pictures, self.followers = (), []
         await self.advance(last)
+        self.notify()
         return True
 
     def unseen(self, count: int) -> Array:
@@ -106,9 +108,9 @@ class Sequence(EncodeJob):
         start = self.length - len(self.history.ids)
         return np.array(self.completion.token_ids[start : start + count], np.int64)
 
-    def reply_inputs(self, count: int) -> dict[str, Array]:
-        """The family's inputs for the next `count` tokens of the reply."""
-        steps = self.length - len(self.history.ids) + np.arange(count)
+    def reply_inputs(self, skipped: int, count: int) -> dict[str, Array]:
+        """The family's inputs for `count` tokens of the reply, which follow the next `skipped`."""
+        steps = self.length - len(self.history.ids) + skipped + np.arange(count)
         return {
             name: np.zeros((*own.shape[:-1], count), own.dtype)
             + (own.max() + 1 + steps if name == "position_ids" else 0)
@@ -116,13 +118,12 @@ class Sequence(EncodeJob):
         }
 
     async def advance(self, logits: Array) -> None:
-        """Choose what follows the tokens that the decoder has seen."""
+        """Choose what follows the tokens that the decoder has seen. The caller hears of it at the next `notify`."""
         start = perf_counter()
         events = await self.completion.advance(logits)
         self.progress.add("generate", perf_counter() - start)
         self.progress.timings.setdefault("first_token", perf_counter() - self.prompt.began)
         self.events += events
-        self.notify()
 
     async def next_event(self) -> TokenEvent | None:
         """The caller's wait for the next token. None means that the reply is complete."""
@@ -199,5 +200,6 @@ class Sequence(EncodeJob):
         self._pictures, self._unfinished = (), []
         try:
             await self.advance(logits)
+            self.notify()
         except Exception as error:
             self.finish(error)

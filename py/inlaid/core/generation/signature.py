@@ -29,6 +29,7 @@ class Signature(NamedTuple):
     state: Sequence[StatePort] | None = None  # None where the inputs' names have to tell
     row_lengths: bool = False  # whether the rows of a batch may have different lengths
     in_place: bool = False  # whether keys and values may be written over their own input
+    replayable: bool = False  # whether a GPU can record a step, and replay it with other values
 
 
 def read_signatures(folder: Folder, family: Family) -> dict[str, Signature]:
@@ -50,6 +51,7 @@ def _declared(folder: Folder, family: Family) -> dict[str, Signature]:
             [StatePort(port["kind"], port["input"], port["output"]) for port in graph.get("state", ())],
             graph.get("row_lengths", False),
             graph.get("in_place", False),
+            graph.get("replayable", False),
         )
         for name, graph in folder.manifest["graphs"].items()
     }

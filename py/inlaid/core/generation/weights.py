@@ -35,6 +35,11 @@ def graph_path(name: str, dtype: str) -> str:
     return f"onnx/{name}{SUFFIXES[dtype]}.onnx"
 
 
+def direct_path(path: str) -> str:
+    """Where an export has the form of a graph that Inlaid runs. It reads its weights from the graph's own files."""
+    return path.removesuffix(".onnx") + ".direct.onnx"
+
+
 def preferences(device: Device) -> list[str]:
     """The types of our own exports that suit a device, best first."""
     order = {

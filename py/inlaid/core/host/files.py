@@ -102,6 +102,9 @@ class Files(Protocol):
     async def kept_files(self, store: Ref, keys: Sequence[str]) -> list[ModelFile | None]:
         """Files of the download cache. For a folder on disk, the keys are its files' names."""
 
+    async def flush_files(self) -> None:
+        """Wait until the cache holds the files that have been downloaded. They can be read before that."""
+
     async def drop_files(self, store: Ref, keys: Sequence[str]) -> None: ...
 
     async def inherited_version(self, store: Ref) -> Version | None:

@@ -27,6 +27,7 @@ class Graph(TypedDict):
     ref: Ref
     inputs: list[Port]
     outputs: list[Port]
+    replays: NotRequired[bool]  # whether a run that is `repeated` is recorded once, and then replayed
 
 
 class Device(TypedDict):
@@ -36,6 +37,7 @@ class Device(TypedDict):
     emulated: bool | None  # whether a GPU is really the CPU. Unless that is known to be false, it must be asked for
     largest_tensor: NotRequired[int]  # in bytes, where there is a limit
     memory: NotRequired[int]  # its bytes, as far as the host can tell
+    queues: NotRequired[bool]  # whether a run returns once its work is queued, and only `read` waits for that
 
 
 class Graphs(Protocol):
@@ -48,16 +50,29 @@ class Graphs(Protocol):
     async def devices(self) -> list[Device]:
         """Best first. The last is always usable."""
 
-    async def load_graph(self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None) -> Graph:
+    async def warm_up(self, device: str) -> None:
+        """Start on what this device and the pixel workers need, without waiting. Their first use reports failures."""
+
+    async def load_graph(
+        self, model: Ref | bytes, data: Mapping[str, Ref], device: str | None, replayable: bool = False
+    ) -> Graph:
         """Load a graph and its external data files. With no device it is a pixel graph, for `compute`."""
 
     async def run(
-        self, graph: Ref, feeds: Mapping[str, Tensor], over: Mapping[str, str] = {}, lasting: bool = False
+        self,
+        graph: Ref,
+        feeds: Mapping[str, Tensor],
+        over: Mapping[str, str] = {},
+        lasting: bool = False,
+        repeated: bool = False,
     ) -> dict[str, Tensor]:
         """Run a graph. Its outputs stay on its device.
 
         Except on "wasm", `over` may name an input for an output to be written over. That output is not returned.
         Outputs that are `lasting` will be kept for long, so they should not lie among the graph's scratch memory.
+
+        A graph that `replays` can be told that a run is `repeated`: all such runs over the same tensors have feeds of
+        the same shapes, and the same scalars. The outputs of one hold only until the graph runs again.
         """
 
     async def output(self, dtype: str, shape: Sequence[int], ones: Sequence[tuple[int, int]]) -> tuple[Tensor, Ref]:
@@ -74,5 +89,8 @@ class Graphs(Protocol):
         """A tensor that jobs will fill and that no caller will see, so that its memory may have been used before."""
 
     async def compute(self, jobs: Sequence[Job]) -> None: ...
+
+    async def read_ahead(self, tensor: Tensor) -> None:
+        """Start on a `read` of a tensor that nothing else will use, so that it does not wait for later runs."""
 
     async def read(self, part: Part) -> Array: ...

@@ -41,10 +41,8 @@ def pack(
     graph: Ref, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, workers: int, units: range
 ) -> list[Job]:
     """Jobs that write `units` of a sheet into `out`, from element `start` on."""
-    layout = _channels_last if sheet.channels_last else _channels_first
-    width, rows, shifts, channels, constants = layout(
-        sheet, raster, np.array([normal.mean, normal.deviation], np.float32), units
-    )
+    by_channel = np.array([normal.mean, normal.deviation], np.float32)
+    width, rows, shifts, channels, constants = steps(sheet, raster, by_channel, units)
     fold = normal.deviation[0] if normal.folds else 1.0
     shared = {"shifts": shifts, "divisor": np.array(normal.divisor * fold, np.float32), "means": constants[0] / fold}
     if not normal.folds:
@@ -57,6 +55,11 @@ def pack(
         target = Part(out, start + a * shape[0] * shape[1], (b - a, *shape))
         jobs.append(Job(Part(raster.data, first * width, (1, stop - first, width)), graph, feeds, target))
     return jobs
+
+
+def steps(sheet: Sheet, raster: Raster, constants: Array, units: range) -> Steps:
+    """Where the values of some units lie. `constants` has a column for each channel."""
+    return (_channels_last if sheet.channels_last else _channels_first)(sheet, raster, constants, units)
 
 
 def _channels_first(sheet: Sheet, raster: Raster, constants: Array, units: range) -> Steps:

@@ -56,12 +56,11 @@ class PixelPipeline:
         assert item.rasters is not None
         normal = item.family.normal
         graph = await self.graphs.get(f"pack_{'folded_' * normal.folds}{out.dtype}")
-        jobs, first = [], 0
-        for sheet, raster in zip(item.plan.sheets, item.rasters, strict=True):
-            if inside := range(max(units.start - first, 0), min(units.stop - first, sheet.units)):
-                jobs += pack(graph, sheet, raster, normal, out, start, self.host.pixel_workers, inside)
-                start += len(inside) * sheet.unit_size
-            first += sheet.units
+        jobs = []
+        for number, inside in item.plan.by_sheet(units):
+            sheet = item.plan.sheets[number]
+            jobs += pack(graph, sheet, item.rasters[number], normal, out, start, self.host.pixel_workers, inside)
+            start += len(inside) * sheet.unit_size
         return jobs
 
     async def _render(self, item: Item, queue: list[tuple[Item, Opened, int]], progress: Progress) -> list[Raster]:

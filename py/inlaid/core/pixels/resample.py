@@ -50,14 +50,19 @@ class Kernel(NamedTuple):
     variant: str  # of the graph, which decides those parts
 
 
+def reach(source: int, target: int, resample: int) -> float:
+    """The most taps that one output has."""
+    return 2 * _FILTERS[resample][1] * max(source / target, 1.0) + 1
+
+
 @lru_cache(maxsize=32)
-def kernel(source: int, target: int, resample: int, start: int, size: int) -> Kernel:
+def kernel(source: int, target: int, resample: int, start: int, size: int, variant: str = "") -> Kernel:
     """Outputs `start` to `start + size` of a resize from `source` to `target` pixels."""
     shape, radius = _FILTERS[resample]
     scale = source / target
     stretch = max(scale, 1.0)
-    reach = 2 * radius * stretch + 1  # the most taps that one output has
-    variant = "split" if reach <= 20 else "digits" if reach <= 512 else "wide"
+    most = reach(source, target, resample)
+    variant = variant or ("split" if most <= 20 else "digits" if most <= 512 else "wide")
     # A longer block shares more of its window, but multiplies more zeros.
     block = min(size, 4 if variant == "digits" else 16 if scale < 0.6 else 8)
     blocks = -(-size // block)

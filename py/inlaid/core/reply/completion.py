@@ -1,5 +1,6 @@
 """One reply, from logits to text: which token comes next, what it adds to the text, and when the reply ends."""
 
+import sys
 from collections import deque
 from collections.abc import Mapping
 from functools import partial
@@ -155,6 +156,17 @@ class Completion:
         )
         self._forced: deque[int] = deque()  # tokens that the grammar has accepted, and that are still to be added
         self._parsed: Any = None
+
+    @property
+    def is_guessable(self) -> bool:
+        """Whether its next token will most likely be the one with the greatest logit, and not its last."""
+        chooses_best = self._sampler.logits_needed == 1 or not self._sampler.draws
+        return chooses_best and not self._constraint and len(self.token_ids) + 1 < self.max_tokens
+
+    @property
+    def logits_needed(self) -> int:
+        """How many of the greatest logits `advance` has to see."""
+        return sys.maxsize if self._constraint or self._logprobs is not None else self._sampler.logits_needed
 
     async def advance(self, logits: Array) -> list[TokenEvent]:
         """Add one token or more. Other samples may be given the same `logits`, so they are never changed."""

@@ -1,5 +1,6 @@
 """Chooses the next token, with transformers' rules in its order. A seed gives the same draws in every runtime."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 from random import Random
@@ -19,7 +20,7 @@ class Sampler:
         self.first_token = options.forced_bos_token_id if len(prompt) == 1 else None
         last = options.forced_eos_token_id
         self.last_token = last if isinstance(last, int) else min(last or (), default=None)
-        self._draws = options.do_sample and options.temperature > 1e-5
+        self.draws = options.do_sample and options.temperature > 1e-5
         self._random = Random(options.seed)
         self._count = 0
         self._written: Counter[int] = Counter()
@@ -41,6 +42,13 @@ class Sampler:
         for token in () if self._plain else prompt.tolist():
             self._remember(token)
 
+    @property
+    def logits_needed(self) -> int:
+        """How many of the greatest logits settle its next choice."""
+        if not self._plain or (self.draws and not self.options.top_k):
+            return sys.maxsize
+        return (self.options.top_k if self.draws else 1) + len(self._barred())
+
     def add(self, token: int) -> None:
         """Note a token of the reply, whoever chose it."""
         self._count += 1
@@ -49,8 +57,8 @@ class Sampler:
             self._remember(token)
 
     def choose(self, logits: Array) -> int:
-        if self._plain and not (self._draws or self._barred()):
-            return best_token(logits)
+        if self._plain and not self.draws and (best := best_token(logits)) not in self._barred():
+            return best
         token = self.pick(scores := self.scores(logits))
         if scores[token] == -np.inf:
             raise InputError("invalid_option", "the options have ruled out every token")
@@ -79,7 +87,7 @@ class Sampler:
     def pick(self, scores: Array) -> int:
         """The index of the best score, or of a drawn one."""
         best = int(scores.argmax())
-        if not self._draws or scores[best] == -np.inf:
+        if not self.draws or scores[best] == -np.inf:
             return best
         tokens, weights = self.candidates(scores)
         mass = weights.cumsum()

@@ -61,6 +61,7 @@ class History:
             note["loose"] = {key: began for key, began in loose.items() if time.time() - began < _LOOSE_SECONDS}
             return {*_keys(before), *loose} - used - set(note["loose"])
 
+        await host.flush_files()
         unused = await edit_note(host, self._note, edit)
         if not self._location.store["shared"]:
             await host.drop_files(ref, sorted(unused))

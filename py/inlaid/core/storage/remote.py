@@ -48,7 +48,7 @@ class Remote(Snapshot):
         groups: dict[str, dict[str, Entry]] = {}
         for name in names:
             if entry := self._files[name]:
-                groups.setdefault(name.partition(".onnx")[0], {})[name] = entry
+                groups.setdefault(name.partition(".onnx")[0].removesuffix(".direct"), {})[name] = entry
         files: dict[str, ModelFile] = {}
         wanted: dict[str, tuple[str, str]] = {}
         for group in groups.values():

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from inlaid.export.architectures import Builders
-from inlaid.export.blocks.decoder import BATCH, TOKENS
+from inlaid.export.blocks.decoder import BATCH, TOKENS, token_ids
 from inlaid.export.blocks.layers import ACTIVATIONS, Layers
 from inlaid.export.blocks.vit import Tower, Vit
 from inlaid.export.checkpoint import Floats
@@ -65,7 +65,7 @@ class Bart:
         return {"embeddings": self._embeddings, "text_encoder": self._encoder, "decoder": self._decoder}
 
     def _embeddings(self, net: Layers) -> None:
-        ids, table = net.graph.input("input_ids", np.int64, [BATCH, TOKENS]), self._table(net)
+        ids, table = token_ids(net.graph), self._table(net)
         rows = net.precision.lookup(table, ids, tied=np.array_equal(table, self._head(net)))
         net.graph.output("inputs_embeds", rows, np.float32, [BATCH, TOKENS, self.width])
 

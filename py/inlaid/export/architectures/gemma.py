@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inlaid.export.architectures import Architecture, Builders, siglip
-from inlaid.export.blocks.decoder import BATCH, TOKENS, Attention, Text, embedding_rows, read_text
+from inlaid.export.blocks.decoder import BATCH, TOKENS, Attention, Text, embedding_rows, read_text, token_ids
 from inlaid.export.blocks.layers import Layers
 from inlaid.export.blocks.masked import MaskedDecoder
 from inlaid.export.graph import scalar
@@ -53,6 +54,10 @@ def read_marks(config: Section, end: int) -> tuple[int, int]:
     return read_token(config, "boi", 255999), read_token(config, "eoi", end)
 
 
+def _id(token: int) -> NDArray[np.int32]:
+    return np.array([token], np.int32)
+
+
 @dataclass(frozen=True)
 class Embeddings:
     placeholders: tuple[int, ...]  # which may lie outside the table, and are looked up as `padding`
@@ -65,12 +70,12 @@ class Embeddings:
     def look_up(self, net: Layers, text: Text) -> str:
         """Build `inputs_embeds`, and return the ids that were looked up."""
         g = net.graph
-        ids = given = g.input("input_ids", np.int64, [BATCH, TOKENS])
+        ids = given = token_ids(g)
         for token in self.placeholders:
-            ids = g.op("Where", g.op("Equal", given, [token]), [self.padding], ids)
+            ids = g.op("Where", g.op("Equal", given, _id(token)), _id(self.padding), ids)
         rows = g.op("Mul", embedding_rows(net, text, ids), scalar(text.width**0.5))
         if self.marks:
-            marked = g.op("Or", *(g.op("Equal", given, [token]) for token in self.marks))
+            marked = g.either(*(g.op("Equal", given, _id(token)) for token in self.marks))
             rows = g.op("Mul", rows, g.op("Unsqueeze", g.op("Where", marked, scalar(_MARK), scalar(1)), [2]))
         g.output("inputs_embeds", rows, np.float32, [BATCH, TOKENS, text.width])
         return ids
@@ -103,7 +108,7 @@ class Gemma3(Gemma2):
 
     def visible(self, window: int | None, ages: str) -> str:
         g, causal = self.graph, super().visible(window, ages)
-        return g.op("Or", causal, g.op("And", self._same_picture, g.op("Less", ages, scalar(0))))
+        return g.either(causal, g.op("And", self._same_picture, g.op("Less", ages, scalar(0))))
 
     @cached_property
     def unmarked(self) -> str:

@@ -44,10 +44,10 @@ class Idefics3(Architecture):
         # Not read: the processor fills every real tile, and a mask would rule out the fast attention kernels.
         g.input("pixel_attention_mask", np.bool_, ["batch_size", "frames", size, size])
 
-        # The all-zero frames that pad a batch are dropped.
+        # The all-zero frames that pad a batch are dropped. Inlaid sends none, and counting them would stall a GPU.
         tiles = g.op("Reshape", frames, [-1, 3, size, size])
         real = g.op("NonZero", g.op("ReduceL1", tiles, [1, 2, 3], keepdims=0))
-        x = self.vision.encode(net, g.op("Gather", tiles, g.op("Reshape", real, [-1])))
+        x = self.vision.encode(net, g.shortcut(g.op("Gather", tiles, g.op("Reshape", real, [-1])), tiles))
 
         # Pixel shuffle: each square of patches becomes one row.
         side = self.vision.tiles.side // shuffle

@@ -128,7 +128,10 @@ class Janus(Architecture):
             )
             chosen = g.op("Reshape", g.op("NonZero", g.op("Reshape", real, [-1])), [-1])
             features = g.op("Gather", g.op("Reshape", x, [-1, text.width]), chosen)
-            return g.op("ScatterND", rows, g.op("Transpose", g.op("NonZero", places)), features)
+            # Each place takes the next feature. ScatterND would do this too, but on CUDA it prints a warning.
+            counts = g.op("CumSum", g.cast(g.op("Reshape", places, [-1]), np.int32), np.array(0, np.int32))
+            numbers = g.op("Reshape", g.op("Sub", counts, np.array(1, np.int32)), g.op("Shape", places))
+            return g.op("Where", g.op("Unsqueeze", places, [2]), g.op("Gather", features, numbers), rows)
 
         embeds = g.choose(g.cast(g.op("Size", pixels), np.bool_), with_pictures, lambda: rows, np.float32)
         g.output("inputs_embeds", embeds, np.float32, [BATCH, TOKENS, text.width])

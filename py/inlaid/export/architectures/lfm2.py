@@ -50,6 +50,7 @@ class Convolutions:
 
 class Lfm2(Decoder):
     rotates = True
+    abilities = {**Decoder.abilities, "replayable": False}  # Each step makes new snapshots.
 
     def __init__(self, net: Layers, text: Text, convolutions: Convolutions) -> None:
         super().__init__(net, text)

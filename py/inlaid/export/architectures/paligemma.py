@@ -30,7 +30,7 @@ class Prefixed(MaskedDecoder):
         return True
 
     def visible(self, window: int | None, ages: str) -> str:
-        return self.graph.op("Or", super().visible(window, ages), self.graph.op("Equal", self.past_length, [0]))
+        return self.graph.either(super().visible(window, ages), self.graph.op("Equal", self.past_length, [0]))
 
 
 class PrefixedGemma2(Prefixed, gemma.Gemma2):

@@ -54,6 +54,7 @@ class Delta:
 
 class _Decoder(Decoder):
     rotates = True
+    abilities = {**Decoder.abilities, "replayable": False}  # Each step makes new snapshots.
 
     def __init__(self, net: Layers, text: Text, delta: Delta) -> None:
         super().__init__(net, text)

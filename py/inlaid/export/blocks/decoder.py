@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from inlaid.export.blocks.layers import ACTIVATIONS, Layers
-from inlaid.export.blocks.rope import Rope, Rotary
+from inlaid.export.blocks.rope import Rope, Rotary, number_tokens
 from inlaid.export.blocks.rotation import Rotation
 from inlaid.export.checkpoint import Floats
+from inlaid.export.graph import Graph
 from inlaid.export.settings import Section
 
 # Each part has had several prefixes, by family and by version of transformers.
@@ -85,6 +86,12 @@ def head_name(net: Layers, text: Text) -> str:
     return EMBEDDINGS if text.tied and "lm_head.weight" not in net.weights else "lm_head"
 
 
+def token_ids(g: Graph) -> str:
+    """An embeddings graph's input. The direct graph takes int32, which WebGPU can make and use without the CPU."""
+    ids = g.cast(g.input("input_ids", np.int64, [BATCH, TOKENS]), np.int32)
+    return g.given(ids, "token_ids", np.int32, [BATCH, TOKENS])
+
+
 def embedding_rows(net: Layers, text: Text, ids: str) -> str:
     table = net.weights.read(f"{EMBEDDINGS}.weight", text.vocabulary, text.width)
     return net.precision.lookup(table, ids, tied=head_name(net, text) == EMBEDDINGS)
@@ -93,8 +100,7 @@ def embedding_rows(net: Layers, text: Text, ids: str) -> str:
 def embed_tokens(net: Layers, text: Text, scale: float = 1, padding: int = 0) -> None:
     """The embeddings graph. Each row is multiplied by `scale`, and followed by `padding` zeros."""
     g = net.graph
-    ids = g.input("input_ids", np.int64, [BATCH, TOKENS])
-    rows = embedding_rows(net, text, ids)
+    rows = embedding_rows(net, text, token_ids(g))
     if scale != 1:
         rows = g.op("Mul", rows, np.array(scale, np.float32))
     if padding:
@@ -111,8 +117,9 @@ class Decoder:
 
     # Whether 8-bit graphs may rotate the stream. Only for a decoder that touches it by those four steps alone.
     rotates: ClassVar[bool] = False
-    # What `attend` can do: take rows of different lengths, and write new keys and values into the old ones' memory.
-    abilities: ClassVar[Mapping[str, bool]] = {"row_lengths": True, "in_place": True}
+    # What `attend` can do: take rows of different lengths, write new keys and values into the old ones' memory, and
+    # leave the direct graph with no branch and no computed shape, so that a GPU can record a step and replay it.
+    abilities: ClassVar[Mapping[str, bool]] = {"row_lengths": True, "in_place": True, "replayable": True}
 
     def __init__(self, net: Layers, text: Text, input_width: int | None = None) -> None:
         self.net, self.graph, self.precision, self.text = net, net.graph, net.precision, text
@@ -170,7 +177,7 @@ class Decoder:
             x = self.net.head_norm(x, heads, self.gain(f"{name}.{part}_norm", layer.head_size), self.text.epsilon)
         if layer.rope and self.text.position_ids:
             if layer.rope not in self._rotaries:
-                self._rotaries[layer.rope] = Rotary(self.net, layer.rope, self.positions)
+                self._rotaries[layer.rope] = Rotary(self.net, layer.rope, self.positions, self._token_numbers)
             x = self._rotaries[layer.rope](x, heads)
         return x
 
@@ -302,9 +309,15 @@ class Decoder:
 
     @cached_property
     def positions(self) -> str:
+        """As float32, which every device computes with."""
         ropes = [layer.rope for layer in self.text.layers if layer.rope]
-        axes = [3] if any(rope.axes for rope in ropes) else []
-        return self.graph.input("position_ids", np.int64, [*axes, BATCH, TOKENS])
+        g, axes = self.graph, [3] if any(rope.axes for rope in ropes) else []
+        positions = g.cast(g.input("position_ids", np.int64, [*axes, BATCH, TOKENS]), np.float32)
+        return g.given(positions, "position_ids", np.float32, [*axes, BATCH, TOKENS])
+
+    @cached_property
+    def _token_numbers(self) -> str:
+        return self.graph.given(number_tokens(self.graph, self.positions), "token_numbers", np.int64, [BATCH, TOKENS])
 
     @cached_property
     def lengths(self) -> tuple[str, str]:
@@ -321,4 +334,5 @@ class Decoder:
         padding = g.op("Mul", g.op("Sub", total, ones), g.op("Sub", g.op("Shape", self.embeds, start=1, end=2), [1]))
         faults = g.op("ReduceSum", g.op("Add", holes, padding), keepdims=0)
         last = g.op("Gather", g.op("Unsqueeze", last, [0]), faults, name="padded_batches_are_not_supported")
-        return g.cast(last, np.int32), g.cast(g.op("Squeeze", total), np.int32)
+        last, total = g.cast(last, np.int32), g.cast(g.op("Squeeze", total), np.int32)
+        return g.given(last, "seqlens_k", np.int32, [BATCH]), g.given(total, "total_sequence_length", np.int32, [])

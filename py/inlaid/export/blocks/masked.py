@@ -14,6 +14,8 @@ from inlaid.export.graph import scalar
 
 
 class MaskedDecoder(Decoder):
+    abilities = {**Decoder.abilities, "replayable": False}
+
     def __init__(self, net: Layers, text: Text) -> None:
         super().__init__(net, text)
         self._buffers: dict[int, tuple[str, str]] = {}

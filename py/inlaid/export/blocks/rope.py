@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inlaid.export.blocks.layers import Layers
+from inlaid.export.graph import Graph
 from inlaid.export.settings import Section
 
 
@@ -24,9 +25,10 @@ class Rope:
 
 
 class Rotary:
-    """Turns queries and keys by given positions: int64 [batch, tokens], or [axes, batch, tokens] if `rope` has axes."""
+    """Turns queries and keys by given positions: [batch, tokens], or [axes, batch, tokens] if `rope` has axes."""
 
-    def __init__(self, net: Layers, rope: Rope, positions: str) -> None:
+    def __init__(self, net: Layers, rope: Rope, positions: str, numbers: str | None = None) -> None:
+        """`numbers` are those of `number_tokens`."""
         g = self._graph = net.graph
         self._size = 2 * len(rope.frequencies)
         if rope.axes:
@@ -37,14 +39,19 @@ class Rotary:
         angles = g.op("Mul", by_token, np.array(rope.frequencies, np.float32))
         # The operator looks each token up in a table. This one has a row for each token of the call, in order.
         self._waves = [net.precision.narrow(g.op(wave, angles)) for wave in ("Cos", "Sin")]
-        shape = g.op("Shape", positions, start=-2)
-        count = g.op("ReduceProd", shape, keepdims=0)
-        self._rows = g.op("Reshape", g.op("Range", np.array(0, np.int64), count, np.array(1, np.int64)), shape)
+        self._rows = numbers or number_tokens(g, positions)
 
     def __call__(self, x: str, heads: int) -> str:
         """`x` is [batch, tokens, heads × size], in the working type."""
         inputs = x, self._rows, *self._waves
         return self._graph.op("ms.RotaryEmbedding", *inputs, num_heads=heads, rotary_embedding_dim=self._size)
+
+
+def number_tokens(g: Graph, positions: str) -> str:
+    """0, 1, 2 and so on, as int64 [batch, tokens]."""
+    shape = g.op("Shape", positions, start=-2)
+    count = g.op("ReduceProd", shape, keepdims=0)
+    return g.op("Reshape", g.op("Range", np.array(0, np.int64), count, np.array(1, np.int64)), shape)
 
 
 def rope_settings(text: Section) -> Section:
