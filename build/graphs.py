@@ -13,6 +13,7 @@ from typing import NamedTuple
 import onnx
 
 from inlaid.core.generation.state import FANS
+from inlaid.core.pixels.resample import LIFT
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 FUSED_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
@@ -28,26 +29,32 @@ class Mix(NamedTuple):
     weight: str  # its type
     body: str
     level: str
+    parts: int = 1  # of a weight, each of which has rows of its own
 
 
 # Pillow's level is (2²¹ + Σ w·x) >> 22, which overflows float32's 24 bits. With w = (high + low)·2¹¹, where high is
 # whole and low is a fraction, both sums are exact in any order, and flooring the second loses nothing that the shift
 # would keep. `weight` has a block's high rows and then its low ones, so that one product makes both sums.
+# The window ends in ones, whose weights lift the first sum to where float32 has only whole numbers, and take a hair
+# under a half from the second. Adding the two then floors the second, in a third of the time of the operator Floor.
 # QuantizeLinear rounds ties to even where Pillow rounds up, so its scale is a hair under 2¹¹.
 SPLIT = Mix(
     "float",
     f"""
     x = Cast<to = {FLOAT}>(window)
     both = MatMul(weight, x)
-    coarse, fine = Split<axis = -2, num_outputs = 2>(both)
-    carry = Floor(fine)
-    sum = Add(coarse, carry)
+    halves = Reshape(both, by_part)
+    each = Constant<value = float[1, 2] {{1, 1}}>()
+    lifted = MatMul(each, halves)
+    lift = Constant<value = float {{{LIFT}}}>()
+    sum = Sub(lifted, lift)
     scale = Constant<value = float {{{2048 - 2**-10}}}>()
     """,
     "QuantizeLinear({}, scale)",
+    parts=2,
 )
 # With more taps it is quicker to multiply bytes, though that takes three sums: `weight` has rows for each of w's digits
-# in base 256, plus 128. Both factors are unsigned, because some CPUs saturate on signed ones. The rest is as above.
+# in base 256, plus 128. Both factors are unsigned, because some CPUs saturate on signed ones.
 DIGITS = Mix(
     "uint8",
     f"""
@@ -55,7 +62,7 @@ DIGITS = Mix(
     unit = Constant<value = float {{1}}>()
     middle = Constant<value = uint8 {{128}}>()
     sums = com.microsoft.MatMulIntegerToFloat(weight, window, step, unit, middle)
-    by_digit = Reshape(sums, digit_shape)
+    by_digit = Reshape(sums, by_part)
     upper, fine = Split<axis = -2, num_outputs = 2>(by_digit)
     places = Constant<value = float[1, 2] {{65536, 256}}>()
     coarse = MatMul(places, upper)
@@ -64,6 +71,7 @@ DIGITS = Mix(
     scale = Constant<value = float {{{16384 - 2**-9}}}>()
     """,
     "QuantizeLinear({}, scale)",
+    parts=3,
 )
 # Past 512 taps a digit's sum could overflow too. float64 holds them whole: `weight` is then w / 2²².
 WIDE = Mix(
@@ -123,17 +131,28 @@ def scans(*steps: Scan) -> str:
     return f"({inputs}) => ({steps[-1].output}[?, ?, ?] out) {{ {nodes} }}"
 
 
-def along(mix: str, inputs: str = "") -> Scan:
+def lines_of(name: str, lines: str, mix: Mix | None) -> str:
+    """`name`: the 2-D value of the node `lines`, and after its rows one of ones, if the mix takes that."""
+    if mix is not SPLIT:
+        return f"{name} = {lines}"
+    return f"""
+        bare = {lines}
+        one_row = Constant<value = int64[4] {{0, 0, 1, 0}}>()
+        level_one = Constant<value = uint8 {{1}}>()
+        {name} = Pad(bare, one_row, level_one)"""
+
+
+def along(body: str, inputs: str = "", mix: Mix | None = None) -> Scan:
     """Mix the cells of each line: turn a strip on its side so that they become rows, mix those, and turn it back."""
     return Scan(
         {"row": "int32[?]"},
         f"""
         picked = Gather(flat, row)
         turned = Transpose(picked)
-        cells = Reshape(turned, cell_shape)
+        {lines_of("cells", "Reshape(turned, cell_shape)", mix)}
         gathered = Gather(cells, columns)
         window = Reshape(gathered, window_shape)
-        {mix}
+        {body}
         blocks = Reshape(mixed, mixed_shape)
         zero = Constant<value = int64[1] {{0}}>()
         kept = Slice(blocks, zero, width, zero)
@@ -145,8 +164,8 @@ def along(mix: str, inputs: str = "") -> Scan:
 
 
 def resample_along(mix: Mix) -> Scan:
-    shape = "digit_shape = Constant<value = int64[3] {0, 3, -1}>()" * (mix is DIGITS)
-    return along(f"{shape} {mix.body} mixed = {mix.level.format('sum')}", f", {mix.weight}[?, ?, ?] weight")
+    shape = f"by_part = Constant<value = int64[3] {{0, {mix.parts}, -1}}>()" * (mix.parts > 1)
+    return along(f"{shape} {mix.body} mixed = {mix.level.format('sum')}", f", {mix.weight}[?, ?, ?] weight", mix)
 
 
 def across(mix: Mix) -> Scan:
@@ -155,8 +174,8 @@ def across(mix: Mix) -> Scan:
         {"tap": "int32[?, ?]", "tap_weight": f"{mix.weight}[?, ?]"},
         f"""
         gathered = Gather(flat, tap)
-        window = Flatten<axis = 1>(gathered)
-        {"digit_shape = Constant<value = int64[2] {3, -1}>()" * (mix is DIGITS)}
+        {lines_of("window", "Flatten<axis = 1>(gathered)", mix)}
+        {f"by_part = Constant<value = int64[2] {{{mix.parts}, -1}}>()" * (mix.parts > 1)}
         {mix.body.replace("(weight", "(tap_weight")}
         in_line = Flatten<axis = 0>(sum)
         strip = {mix.level.format("in_line")}
@@ -341,7 +360,7 @@ def state_steps(kind: str) -> dict[str, str]:
 
 
 def mix_all(lines: str, window: str, weight: str, size: str, out: str) -> str:
-    """`SPLIT`, for a GPU: every block at once, on levels that are float32. It mixes the rows of `lines`."""
+    """`SPLIT` for a GPU, with Floor, for every block at once and on float32 levels. It mixes the rows of `lines`."""
     return f"""
         {out}_gathered = Gather({lines}, {window})
         {out}_window = Reshape({out}_gathered, by_tap)

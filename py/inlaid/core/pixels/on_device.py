@@ -75,8 +75,8 @@ class DevicePixels:
         if (picture,) not in self._done:
             assert picture.parent
             source, (_, width, height, resample, left, top) = await self._resized(picture.parent), picture.step
-            along = kernel(picture.parent.width, width, resample, left, picture.width, "split")
-            across = kernel(picture.parent.height, height, resample, top, picture.height, "split")
+            along = kernel(picture.parent.width, width, resample, left, picture.width, "halves")
+            across = kernel(picture.parent.height, height, resample, top, picture.height, "halves")
             data = await self._run(
                 "resize",
                 lines=source.data,

@@ -231,7 +231,11 @@ class Rasters:
 def _along(raster: Raster, strip: int, horizontal: Kernel | None, alpha: Array | None) -> tuple[str, dict[str, Array]]:
     """The graph that works along lines, and its inputs that every band shares."""
     window = horizontal.window if horizontal else _count(len(raster.cells))[:, None]
-    columns = raster.cells[window, 0] if raster.planar else raster.cells[window].reshape(len(window), -1)
+    cells = raster.cells
+    if horizontal and horizontal.variant == "split":  # The graph adds a last cell, of ones.
+        window = np.concatenate([window, np.full((len(window), 1), -1, np.int32)], axis=1)
+        cells = np.concatenate([cells, np.full((1, 3), -1, np.int32)])
+    columns = cells[window, 0] if raster.planar else cells[window].reshape(len(window), -1)
     shapes = {
         "cell_shape": (-1, 3 * strip if raster.planar else strip),
         "window_shape": (*window.shape, 3 * strip) if horizontal else (len(window), 3, strip),

@@ -13,6 +13,7 @@ from inlaid.core.host.values import Array
 
 LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 ONE = 1 << 22  # a weight of 1 in Pillow's fixed point
+LIFT = 3 << 22  # From two thirds of this to four thirds, float32 has all whole numbers and no others.
 
 
 def _sinc(x: Array) -> Array:
@@ -85,9 +86,15 @@ def kernel(source: int, target: int, resample: int, start: int, size: int, varia
     return Kernel(size, window, _SPELLINGS[variant](whole), block, variant)
 
 
-def _split(whole: Array) -> Array:
+def _halves(whole: Array) -> Array:
     high = np.rint(whole / 2048)
     return np.concatenate([high, whole / 2048 - high], axis=1)
+
+
+def _split(whole: Array) -> Array:
+    """The halves, and a last tap for a line of ones."""
+    last = np.array([LIFT, 2**-12 - 0.5], np.float32).repeat(whole.shape[1])
+    return np.concatenate([_halves(whole), np.broadcast_to(last[:, None], (len(whole), len(last), 1))], axis=2)
 
 
 def _digits(whole: Array) -> Array:
@@ -96,4 +103,9 @@ def _digits(whole: Array) -> Array:
 
 
 # How each graph takes its weights. `build/graphs.py` says why each is exact.
-_SPELLINGS: dict[str, Callable[[Array], Array]] = {"split": _split, "digits": _digits, "wide": lambda w: w / ONE}
+_SPELLINGS: dict[str, Callable[[Array], Array]] = {
+    "halves": _halves,
+    "split": _split,
+    "digits": _digits,
+    "wide": lambda w: w / ONE,
+}
