@@ -67,6 +67,20 @@ MODELS = {
             "preprocessor_config.json": {"size": {"shortest_edge": 65536, "longest_edge": 16777216}},
         },
     ),
+    "Qwen3-VL-2B": (
+        "qwen3-vl",
+        {
+            "config.json": {
+                "tie_word_embeddings": True,
+                "text_config": sizes(DECODER, 151936, 2048, 6144, 28, 16, 8)
+                | sizes("head_dim tie_word_embeddings", 128, True)
+                | {"rope_parameters": {"mrope_section": [24, 20, 20]}},
+                "vision_config": sizes("depth num_heads hidden_size intermediate_size", 24, 16, 1024, 4096)
+                | sizes("out_hidden_size num_position_embeddings deepstack_visual_indexes", 2048, 2304, [5, 11, 17]),
+            },
+            "preprocessor_config.json": {"size": {"shortest_edge": 65536, "longest_edge": 16777216}},
+        },
+    ),
     "LFM2-VL-450M": (
         "lfm2",
         {

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+from collections import deque
 from contextlib import ExitStack
 from time import perf_counter
 from typing import NamedTuple
@@ -32,16 +33,18 @@ class Server:
     def answer(self, chats, clients):
         """Each chat's times, in seconds from the start. Every client sends its next chat when it has its answer."""
 
-        async def client(http, waiting):
-            return [await self._stream(http, waiting.pop(), start) for _ in iter(lambda: bool(waiting), False)]
-
         async def everyone():
             async with httpx.AsyncClient(base_url=self.url, timeout=None) as http:
-                waiting = list(chats)
-                return await asyncio.gather(*(client(http, waiting) for _ in range(clients)))
+                waiting, streams, start = deque(chats), [], perf_counter()
 
-        start = perf_counter()
-        return [streamed for own in asyncio.run(everyone()) for streamed in own]
+                async def client():
+                    while waiting:
+                        streams.append(await self._stream(http, waiting.popleft(), start))
+
+                await asyncio.gather(*(client() for _ in range(clients)))
+                return streams
+
+        return asyncio.run(everyone())
 
     async def _stream(self, http, messages, start):
         body = {"model": self.model, "messages": messages, "max_tokens": TOKENS, "temperature": 0, **self.fixed_length}
@@ -71,14 +74,15 @@ def serving(run):
 
     def alone(_, server, number):
         (one,) = server.answer([large[number]], 1)
-        texts = [[{"role": "user", "content": f"{secrets.token_hex(2)}: write about {name}."}] for name in SUBJECTS]
-        together = server.answer(texts, CHATS)
         return {
             "first": one.first,
             "prompt_tokens": one.prompt_tokens,
             "per_token": (one.last - one.first) / (TOKENS - 1),
-            "per_token_together": max(own.last for own in together) / (CHATS * TOKENS),
         }
+
+    def together(_, server, __):
+        texts = [[{"role": "user", "content": f"{secrets.token_hex(2)}: write about {name}."}] for name in SUBJECTS]
+        return {"per_token_together": max(own.last for own in server.answer(texts, CHATS)) / (CHATS * TOKENS)}
 
     def crowded(_, server, __):
         return {"per_reply": max(own.last for own in server.answer(small, run.clients)) / len(small)}
@@ -91,7 +95,7 @@ def serving(run):
         servers |= {name: Server(url, {"ignore_eos": True}) for name, url in run.rivals}
         for server in servers.values():
             server.answer([about_photo(600, 400)], 1)
-        figures = alternate(servers, rounds, alone, warm_up=False)
-        for name, own in alternate(servers, 1, crowded, warm_up=False).items() if small else ():
-            figures[name] |= own
+        parts = [alternate(servers, rounds, alone, warm_up=False), alternate(servers, run.rounds, together)]
+        parts += [alternate(servers, 1, crowded, warm_up=False)] if small else []
+        figures = {name: {key: value for part in parts for key, value in part[name].items()} for name in servers}
         return {run.device: run.show(f"serving on {run.device}", figures)}

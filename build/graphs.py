@@ -183,13 +183,19 @@ def across(mix: Mix) -> Scan:
     )
 
 
-def pack(output: str, divides: bool) -> Scan:
-    """Cut patches out and normalise them, with the reference's float32 operations in the reference's order."""
+def pack(output: str, divides: bool, repeats: bool) -> Scan:
+    """Cut patches out and normalise them, with the reference's float32 operations in the reference's order.
+
+    One that `repeats` then writes each plane of a patch several times, for a still that stands for several frames.
+    """
     lines, last = "", "Sub(scaled, mean)"
     if divides:
         lines, last = f"centred = {last} deviation = Gather(deviations, channel)", "Div(centred, deviation)"
     if output == "float16":
         lines, last = f"{lines} normal = {last}", f"Cast<to = {FLOAT16}>(normal)"
+    if repeats:
+        lines += f" once = {last} planes = Reshape(once, plane_shape) repeated = Expand(planes, copies)"
+        last = "Reshape(repeated, strip_shape)"
     return Scan(
         {"row": "int32[?]", "channel": "int32[]"},
         f"""
@@ -202,7 +208,9 @@ def pack(output: str, divides: bool) -> Scan:
         {lines}
         strip = {last}
         """,
-        ", int32[?, 1] shifts, float divisor, float[?, ?] means" + ", float[?, ?] deviations" * divides,
+        ", int32[?, 1] shifts, float divisor, float[?, ?] means"
+        + ", float[?, ?] deviations" * divides
+        + ", int64[3] plane_shape, int64[3] copies, int64[2] strip_shape" * repeats,
         output,
     )
 
@@ -480,10 +488,10 @@ GRAPHS = {
     "turn": scans(TURN),
     "border": BORDER,
     "same": SAME,
-    "pack_float32": scans(pack("float", divides=True)),
-    "pack_float16": scans(pack("float16", divides=True)),
-    "pack_folded_float32": scans(pack("float", divides=False)),
-    "pack_folded_float16": scans(pack("float16", divides=False)),
+    **{
+        f"pack_{'folded_' * folded}{'repeated_' * repeats}{name}": scans(pack(kind, not folded, repeats))
+        for (kind, name), folded, repeats in product(NUMPY_NAMES.items(), (False, True), (False, True))
+    },
     "splice_float32": splice("float"),
     "splice_float16": splice("float16"),
     **{

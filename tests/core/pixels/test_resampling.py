@@ -51,7 +51,9 @@ def test_pixels_chosen_to_make_the_largest_sums(levels, source, variant):
     """White wherever one part of one output's weights has one sign, on both sides of each change of graph."""
     weights = kernel(source, 40, 1, 0, 40)
     assert weights.variant == variant
-    parts = weights.weights[2, :: weights.block, : weights.window.shape[1]].astype(float) - (128 if variant == "digits" else 0)
+    parts = weights.weights[2, :: weights.block, : weights.window.shape[1]].astype(float) - (
+        128 if variant == "digits" else 0
+    )
     pixels = np.zeros((2 * len(parts), source, 3), np.uint8)
     for row, chosen in zip(pixels, [*(parts > 0), *(parts < 0)], strict=True):
         row[weights.window[2, chosen]] = 255

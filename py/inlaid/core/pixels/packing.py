@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inlaid.core.builtin_graphs import BuiltinGraphs
 from inlaid.core.family.plan import Sheet
 from inlaid.core.host.graphs import Job
-from inlaid.core.host.values import Array, Part, Ref, Tensor
+from inlaid.core.host.values import Array, Part, Tensor
 from inlaid.core.pixels.raster import Raster, shares
 
 STEP = 1 << 16  # values that the graph handles at a time
@@ -37,19 +38,27 @@ class Steps(NamedTuple):
     constants: Array
 
 
-def pack(
-    graph: Ref, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, workers: int, units: range
+async def pack(
+    graphs: BuiltinGraphs, sheet: Sheet, raster: Raster, normal: Normal, out: Tensor, start: int, units: range
 ) -> list[Job]:
     """Jobs that write `units` of a sheet into `out`, from element `start` on."""
+    size, copies = 4 * len(units) * sheet.unit_size, 1
+    if len(set(sheet.frames)) == 1 and not sheet.channels_last and _by_rows(sheet, units):
+        copies, sheet = len(sheet.frames), sheet._replace(frames=sheet.frames[:1])
+        raster = raster._replace(rows=raster.rows[: sheet.frames[0].height])
+    graph = await graphs.get(f"pack_{'folded_' * normal.folds}{'repeated_' * (copies > 1)}{out.dtype}")
     by_channel = np.array([normal.mean, normal.deviation], np.float32)
     width, rows, shifts, channels, constants = steps(sheet, raster, by_channel, units)
     fold = normal.deviation[0] if normal.folds else 1.0
     shared = {"shifts": shifts, "divisor": np.array(normal.divisor * fold, np.float32), "means": constants[0] / fold}
     if not normal.folds:
         shared["deviations"] = constants[1]
-    shape = (len(shifts), rows.shape[1] * width)
+    shape = (len(shifts), rows.shape[1] * width * copies)
+    if copies > 1:
+        shapes = {"plane_shape": (-1, 1, sheet.unit_size // 3), "copies": (1, copies, 1), "strip_shape": shape}
+        shared |= {name: np.array(own, np.int64) for name, own in shapes.items()}
     jobs = []
-    for a, b in shares(len(rows), 4 * len(units) * sheet.unit_size, workers):
+    for a, b in shares(len(rows), size, graphs.host.pixel_workers):
         first, stop = int(rows[a:b].min()), int(rows[a:b].max() + shifts[-1, 0]) + 1
         feeds = shared | {"rows": rows[a:b] - first, "channels": channels[a:b]}
         target = Part(out, start + a * shape[0] * shape[1], (b - a, *shape))
@@ -62,6 +71,11 @@ def steps(sheet: Sheet, raster: Raster, constants: Array, units: range) -> Steps
     return (_channels_last if sheet.channels_last else _channels_first)(sheet, raster, constants, units)
 
 
+def _by_rows(sheet: Sheet, units: range) -> bool:
+    """Whether a step is a row of blocks, as it is for all of a sheet's patches."""
+    return sheet.unit_size < STEP and len(units) == sheet.units
+
+
 def _channels_first(sheet: Sheet, raster: Raster, constants: Array, units: range) -> Steps:
     frames, height, width, merge = len(sheet.frames), sheet.unit_height, sheet.unit_width, sheet.merge
     # Axes: block row, row in the block, column in the block, channel, frame, line of the unit.
@@ -69,7 +83,7 @@ def _channels_first(sheet: Sheet, raster: Raster, constants: Array, units: range
     block = (lines * sheet.columns + np.arange(merge, dtype=np.int32).reshape(merge, 1, 1, 1)).reshape(len(lines), -1)
     shifts = np.arange(0, sheet.columns, merge, dtype=np.int32)[:, None]
 
-    if sheet.unit_size < STEP and len(units) == sheet.units:  # patches: a step is a row of blocks
+    if _by_rows(sheet, units):
         constants = np.tile(constants.repeat(sheet.unit_size // 3, axis=1)[:, None], merge * merge)
         return Steps(width, block, shifts, np.zeros(len(block), np.int32), constants)
     # Tiles: a step is some lines of one channel.

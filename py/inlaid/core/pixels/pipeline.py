@@ -54,12 +54,10 @@ class PixelPipeline:
     async def jobs(self, item: Item, out: Tensor, start: int, units: range) -> list[Job]:
         """Jobs that write some of a rendered item's units into `out`, normalised, from element `start` on."""
         assert item.rasters is not None
-        normal = item.family.normal
-        graph = await self.graphs.get(f"pack_{'folded_' * normal.folds}{out.dtype}")
         jobs = []
         for number, inside in item.plan.by_sheet(units):
             sheet = item.plan.sheets[number]
-            jobs += pack(graph, sheet, item.rasters[number], normal, out, start, self.host.pixel_workers, inside)
+            jobs += await pack(self.graphs, sheet, item.rasters[number], item.family.normal, out, start, inside)
             start += len(inside) * sheet.unit_size
         return jobs
 
