@@ -79,5 +79,5 @@ bench: site .cache/torch/installed .cache/transformers.js/installed
 graphs: install
 	$(BIN)/python build/graphs.py py/inlaid/core/graphs
 
-gpu-check:
-	PYTHONPATH=tests $(PYTHON) -m bench.gpu $(ARGS)
+gpu-check: site .cache/transformers.js/installed
+	PYTHONPATH=tests $(BIN)/python -m bench gpu serving webgpu --device cuda --clients 32 --replies 320 $(ARGS)

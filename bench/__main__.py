@@ -8,13 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import answering, enduring, processing, responsiveness, serving, starting, webgpu
+from bench import answering, enduring, gpu, processing, responsiveness, serving, starting, webgpu
 from bench.report import report
 from bench.workloads import Workloads
 from support.paths import ROOT
 
 RESULTS = ROOT / ".cache/bench.json"
 SECTIONS = {
+    "gpu": gpu.gpu,
     "serving": serving.serving,
     "webgpu": webgpu.webgpu,
     "files": processing.files,
@@ -50,13 +51,15 @@ class Run:
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all but gpu by default"
+    )
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--runtimes", nargs="+", default=["Python", "Node", "Chromium"])
     parser.add_argument("--families", nargs="+")
     parser.add_argument("--model", type=Path, help="an export of SmolVLM-256M, in place of the one that is made")
-    parser.add_argument("--device", default="cpu", help="the server's")
+    parser.add_argument("--device", choices=["cpu", "cuda", "webgpu", "stand-in"], default="cpu")
     parser.add_argument("--dtype", default="q8", help="the weights for WebGPU")
     parser.add_argument("--rival", dest="rivals", nargs=2, action="append", default=[], metavar=("NAME", "URL"))
     parser.add_argument("--clients", type=int, default=8, help="that keep a server busy")
@@ -70,7 +73,7 @@ def main():
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     with TemporaryDirectory() as home:
         run = Run(arguments, Path(home))
-        for name in () if arguments.report_only else arguments.sections or SECTIONS:
+        for name in () if arguments.report_only else arguments.sections or list(SECTIONS)[1:]:
             results[name] = results.get(name, {}) | SECTIONS[name](run)
             RESULTS.write_text(json.dumps(results, indent=1))
     report(results, arguments.write)

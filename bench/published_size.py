@@ -11,10 +11,12 @@ import math
 import re
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from timeit import repeat, timeit
 
 import ml_dtypes
 import numpy as np
@@ -24,10 +26,11 @@ from safetensors.numpy import save_file
 from bench.contenders import chromium
 from inlaid.export import export
 from support import runtimes
+from support.conversations import image, noise, user
 from support.golden import reference_inputs
 from support.tiny import checkpoints, write_files
 
-TOKENS = 8
+TOKENS, RACED_TOKENS = 8, 32
 
 
 def sizes(names, *values):
@@ -132,10 +135,10 @@ def write_checkpoint(name, folder):
         model = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(folder))
     tied = model.all_tied_weights_keys
     shapes = {key: tuple(tensor.shape) for key, tensor in model.state_dict().items() if key not in tied}
-    noise = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
+    normal = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
 
     def weight(shape):
-        values = noise * math.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.5 + 0.1 * noise
+        values = normal * math.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.5 + 0.1 * normal
         return np.resize(values.astype(ml_dtypes.bfloat16), shape)
 
     save_file({key: weight(shape) for key, shape in shapes.items()}, folder / "model.safetensors", {"format": "pt"})
@@ -155,18 +158,20 @@ def exporting(checkpoint, out, dtype):
     return f"{perf_counter() - start:.1f} s, {size / 1e6:,.0f} MB, peak {peak_memory() / 1e6:,.0f} MB"
 
 
-def answering(runtime, folder, dtype, messages):
+def answering(runtime, folder, dtype, messages, race):
     with ExitStack() as stack:
         start = perf_counter()
         if runtime == "torch":
             import torch
             from transformers import AutoModelForImageTextToText
 
-            model = AutoModelForImageTextToText.from_pretrained(folder, dtype="float32")
+            model = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype)
             reference_inputs(folder, messages)  # The processor's imports belong to the load.
-            loaded = perf_counter()
-            inputs = {key: torch.as_tensor(value) for key, value in reference_inputs(folder, messages).items()}
-            model.generate(**inputs, max_new_tokens=TOKENS, min_new_tokens=TOKENS)
+
+            def answer(tokens):
+                inputs = {key: torch.as_tensor(value) for key, value in reference_inputs(folder, messages).items()}
+                inputs["pixel_values"] = inputs["pixel_values"].to(model.dtype)
+                model.generate(**inputs, max_new_tokens=tokens, min_new_tokens=tokens)
         else:
             host = runtimes.Python()
             if runtime != "python":
@@ -174,9 +179,16 @@ def answering(runtime, folder, dtype, messages):
                     closing((runtimes.Node if runtime == "node" else stack.enter_context(chromium()))())
                 )
             model = host.model(folder, dtype=dtype)
-            loaded = perf_counter()
-            assert len(model.generate(messages, max_new_tokens=TOKENS, min_new_tokens=TOKENS).token_ids) == TOKENS
-        times = f"load {loaded - start:.1f} s, a picture and {TOKENS} tokens {perf_counter() - loaded:.1f} s"
+
+            def answer(tokens):
+                reply = model.generate(messages, max_new_tokens=tokens, min_new_tokens=tokens, cache=False)
+                assert len(reply.token_ids) == tokens
+
+        loaded = perf_counter() - start
+        times = f"load {loaded:.1f} s, a picture and {TOKENS} tokens {timeit(lambda: answer(TOKENS), number=1):.1f} s"
+        if race:
+            first, more = (min(repeat(partial(answer, tokens), number=1, repeat=2)) for tokens in (1, 1 + RACED_TOKENS))
+            times += f", then first token {first:.2f} s and {RACED_TOKENS / (more - first):.0f} tokens/s"
         return f"{times}, peak {peak_memory() / 1e6:,.0f} MB"
 
 
@@ -190,17 +202,20 @@ def main():
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--dtype", nargs="+", default=["q4"])
     parser.add_argument("--runtimes", nargs="*", default=[], choices=[*runtimes.NAMES, "torch"])
+    parser.add_argument("--torch-dtype", default="float32")
+    parser.add_argument("--race", action="store_true", help="also time the first token and the rest, when warm")
     arguments = parser.parse_args()
-    messages = checkpoints()[MODELS[arguments.model][0]].conversations()["one picture"]
+    messages, race = [user(image(noise(640, 480)), "What is in this picture?")], arguments.race
     with TemporaryDirectory() as home:
         (checkpoint := Path(home) / "checkpoint").mkdir()
         print(f"{arguments.model}: {apart(write_checkpoint, arguments.model, checkpoint):,} weights", flush=True)
         for dtype in arguments.dtype:
             print(f"{dtype}, export: {apart(exporting, checkpoint, out := Path(home) / 'out', dtype)}", flush=True)
             for runtime in (runtime for runtime in arguments.runtimes if runtime != "torch"):
-                print(f"{dtype}, {runtime}: {apart(answering, runtime, out, dtype, messages)}", flush=True)
+                print(f"{dtype}, {runtime}: {apart(answering, runtime, out, dtype, messages, race)}", flush=True)
         if "torch" in arguments.runtimes:
-            print(f"float32, torch: {apart(answering, 'torch', checkpoint, None, messages)}")
+            dtype = arguments.torch_dtype
+            print(f"{dtype}, torch: {apart(answering, 'torch', checkpoint, dtype, messages, race)}")
 
 
 if __name__ == "__main__":

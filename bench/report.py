@@ -14,7 +14,7 @@ RACES = {
     ("Python", "pil"): ("Python", "transformers, Pillow"),
     ("Python", "torchvision"): ("Python", "transformers, torchvision"),
 }
-FILE_TARGETS = (4, 2.5, 3, 1.2)
+FILE_TARGETS = (4, 2.5, 3, 2)
 
 
 class Row(NamedTuple):
@@ -55,13 +55,68 @@ def _ratios(cases, decoding=True):
     return {case: seconds(theirs) / seconds(ours) for case, (ours, theirs) in cases.items()}
 
 
-def _pair(work, peer, race, name, key, target, show=duration):
+def rate(seconds):
+    return f"{1 / seconds:.0f}" if seconds <= 0.1 else f"{1 / seconds:.2g}"
+
+
+def _pair(work, peer, race, name, key, target, show=None):
+    """With `show`, the row has both figures too. That is for those that no other table has."""
     ours, theirs = race["inlaid"][key], race[name][key]
-    return Row(work, peer, theirs / ours, target, f"{show(ours)} against {show(theirs)}")
+    return Row(work, peer, theirs / ours, target, f"{show(ours)} against {show(theirs)}" if show else "")
+
+
+def _sides(race, key, show):
+    """Ours, and after it each rival's."""
+    figures = [show(own[key]) for own in race.values() if key in own]
+    return " / ".join([f"**{figures[0]}**", *figures[1:]]) if figures else ""
+
+
+def _felt(results):
+    def line(where, race):
+        rivals = ({"torchvision": "transformers"}.get(name, name) for name in race if name != "inlaid")
+        rates = (_sides(race, key, rate) for key in ("per_token", "per_token_together", "per_reply"))
+        return where, ", ".join(rivals), _sides(race, "first", duration), *rates
+
+    servers, answers = {"cpu": "CPU", "cuda": "CUDA", "webgpu": "WebGPU"}, results.get("answers", {})
+    races = {f"{servers[name]}, HTTP": race for name, race in results["serving"].items() if name in servers}
+    if race := results.get("webgpu", {}).get("hardware"):
+        races["WebGPU, Chromium"] = race
+    races |= {f"{'WASM' if name == 'Chromium' else 'CPU'}, {name}": race for name, race in answers.items()}
+    head = "**Inlaid** / rival", "Rival", "First token", "Tokens a second", "The same, 8 chats", "Replies a second"
+    return table(head, *(line(*row) for row in races.items()))
+
+
+def _cuda_stand_in(results):
+    own = results["serving"]["stand-in"]["inlaid"]
+    rates = (rate(own[key]) for key in ("per_token", "per_token_together", "per_reply"))
+    head = "First token", "Tokens a second", "The same, 8 chats", "Replies a second, 32 clients"
+    return table(head, (duration(own["first"]), *rates))
+
+
+def _webgpu_stand_in(results):
+    columns = {
+        "From nothing to the first token": ("cold", duration),
+        "Shaders compiled": ("compiled", "{:.0f}".format),
+        "First token": ("first", duration),
+        "Tokens a second": ("per_token", rate),
+        "Dispatches a token": ("dispatches", "{:.0f}".format),
+    }
+    race = results["webgpu"]["stand-in"].items()
+    lines = (
+        (name.replace("inlaid", "Inlaid"), *(show(own[key]) for key, show in columns.values())) for name, own in race
+    )
+    return table(("", *columns), *lines)
 
 
 def summary(results):
     rows, answers, start = [], results["answers"], results["python_start"]
+    for work, key, target in (
+        ("First token, HTTP", "first", 3),
+        ("Decode, HTTP", "per_token", 1.5),
+        ("Decode, 8 chats, HTTP", "per_token_together", 1.5),
+    ):
+        if "llama.cpp" in (race := results["serving"]["cpu"]):
+            rows.append(_pair(work, "llama.cpp", race, "llama.cpp", key, target))
     for ((runtime, name), (_, peer)), target in zip(RACES.items(), FILE_TARGETS, strict=True):
         ratios = _ratios(_cases(results, runtime, name, "SmolVLM"))
         worst = min(ratios, key=ratios.get)
@@ -82,7 +137,7 @@ def summary(results):
                 _pair(f"{work}, {runtime}", "transformers.js", answers[runtime], "transformers.js", key, target)
             )
     peer = "transformers, torchvision"
-    rows.append(_pair("Import and first result, Python", peer, start, "torchvision", "seconds", 5))
+    rows.append(_pair("Import and first result, Python", peer, start, "torchvision", "seconds", 5, duration))
     rows.append(_pair("Peak memory, 12 MP, Python", peer, start, "torchvision", "peak", 2, megabytes))
     return rows
 
@@ -142,11 +197,11 @@ def _chat(results):
 def _answers(results):
     def line(runtime, name, own):
         follow_ups = [duration(own[key]) if key in own else "" for key in ("follow_up", "by_hand")]
-        who = {"inlaid": "Inlaid", "torchvision": "transformers"}.get(name, name)
-        return f"{who}, {runtime}", duration(own["first"]), *follow_ups, f"{1 / own['per_token']:.0f}"
+        return f"{name.replace('inlaid', 'Inlaid')}, {runtime}", *follow_ups
 
-    head = "", "First token", "Follow-up", "Follow-up, KV cache passed by hand", "Tokens a second"
-    return table(head, *(line(runtime, *side) for runtime, race in results["answers"].items() for side in race.items()))
+    sides = [(runtime, *side) for runtime, race in results["answers"].items() for side in race.items()]
+    head = "", "A follow-up's first token", "With the KV cache passed by hand"
+    return table(head, *(line(*side) for side in sides if "follow_up" in side[2]))
 
 
 def _graphs(results):
@@ -188,7 +243,10 @@ def _memory(results):
 
 
 SECTIONS = {
+    "felt": _felt,
     "summary": _summary_table,
+    "cuda": _cuda_stand_in,
+    "webgpu": _webgpu_stand_in,
     "smolvlm": _smolvlm,
     "families": _families,
     "repeats": _repeats,

@@ -16,6 +16,7 @@ from server.harness import CHAT, ask, command, data_url, picture
 from support.real_model import exported_smolvlm
 
 TOKENS, CHATS = 64, 8
+DTYPES = {"cpu": ("fp32", "int8"), "cuda": ("fp16",), "webgpu": ("q8",)}
 
 
 class Streamed(NamedTuple):
@@ -89,7 +90,7 @@ def serving(run):
 
     with ExitStack() as stack:
         module, device = ("bench.delayed_gpu", "cuda") if run.device == "stand-in" else ("inlaid", run.device)
-        arguments = run.model or exported_smolvlm(), "--port", 0, "--device", device
+        arguments = run.model or exported_smolvlm(DTYPES[device]), "--port", 0, "--device", device
         _, client = stack.enter_context(command(run.home / "server.log", *arguments, module=module))
         servers = {"inlaid": Server(str(client.base_url), {"min_new_tokens": TOKENS})}
         servers |= {name: Server(url, {"ignore_eos": True}) for name, url in run.rivals}

@@ -1,10 +1,14 @@
-"""SmolVLM on WebGPU beside transformers.js, on the same files. Each round starts a browser that has cached nothing."""
+"""SmolVLM on WebGPU beside transformers.js, on the same files. Each round starts a browser that has cached nothing.
+
+Unless the run's device is a GPU, `idle-gpu.js` stands in for one.
+"""
 
 from contextlib import closing
 from statistics import median
 
 from bench.answering import TOKENS
 from bench.contenders import InJavaScript, alternate, chromium
+from inlaid.core.generation.weights import GPUS
 from support.paths import ROOT
 from support.real_model import exported_smolvlm
 
@@ -34,7 +38,7 @@ def _count(page, shaders):
 
 
 def webgpu(run):
-    folder, photo, real = run.model or exported_smolvlm(), run.workloads.cases["12 MP"], run.device != "cpu"
+    folder, photo, real = run.model or exported_smolvlm((run.dtype,)), run.workloads.cases["12 MP"], run.device in GPUS
 
     def from_nothing(name, _, __):
         with chromium(*(HARDWARE if real else SOFTWARE)) as open_page, closing(open_page()) as page:

@@ -16,15 +16,16 @@ def smolvlm_configs():
     return Path(snapshot_download(SMOLVLM, allow_patterns=["*.json"]))
 
 
-def exported_smolvlm():
+def exported_smolvlm(dtypes=("fp32", "int8")):
     """Kept in the checkout's cache until the exporter changes."""
     sources = b"".join(path.read_bytes() for path in sorted((ROOT / "py/inlaid/export").rglob("*.py")))
     home = ROOT / ".cache/models"
-    folder = home / f"smolvlm-{sha256(sources).hexdigest()[:12]}"
+    exporter = f"smolvlm-{sha256(sources).hexdigest()[:12]}"
+    folder = home / "-".join([exporter, *dtypes])
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / "lock"):
         if not folder.exists():
-            for old in home.glob("smolvlm-*"):
+            for old in {*home.glob("smolvlm-*")} - {*home.glob(f"{exporter}-*")}:
                 shutil.rmtree(old)
-            assert main(["export", SMOLVLM, str(folder), "--dtype", "fp32", "int8"]) == 0
+            assert main(["export", SMOLVLM, str(folder), "--dtype", *dtypes]) == 0
     return folder
