@@ -30,6 +30,14 @@ COUNT_BUFFERS = """
         return mapAsync.apply(this, given);
     };
 """
+# Once `spoil` is set, that many commands later one binds a buffer's bytes beyond its end.
+SPOIL = """
+    const { createBindGroup } = GPUDevice.prototype;
+    GPUDevice.prototype.createBindGroup = function (options) {
+        if (--globalThis.spoil === 0) options.entries[0].resource.size = 2 ** 30;
+        return createBindGroup.call(this, options);
+    };
+"""
 REAL = 'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });'
 # With this claim the device gets subgroups, and ONNX Runtime then computes attention wrongly on four lanes.
 FAULTY = REAL + 'Object.defineProperty(GPUAdapterInfo.prototype, "subgroupMinSize", { value: 32 });'
@@ -59,7 +67,7 @@ def page_with(browser, prelude):
 
 @pytest.fixture(scope="module")
 def gpu(gpu_browser):
-    with page_with(gpu_browser, COUNT_BUFFERS) as runtime:
+    with page_with(gpu_browser, COUNT_BUFFERS + SPOIL) as runtime:
         yield runtime
 
 
@@ -72,9 +80,12 @@ def ask(text, photo="coffee.png"):
     return [{"role": "user", "content": [{"type": "image", "image": PHOTOS / photo}, text]}]
 
 
+def main_worker(runtime):
+    return next(worker for worker in runtime.page.workers if "worker.js" in worker.url)  # The rest are pixel workers.
+
+
 def buffers(runtime):
-    worker = next(worker for worker in runtime.page.workers if "worker.js" in worker.url)  # the rest are its lanes
-    return worker.evaluate(
+    return main_worker(runtime).evaluate(
         "({ live: buffers.live.size, bytes: [...buffers.live].reduce((n, b) => n + b.size, 0), read: buffers.read })"
     )
 
@@ -116,6 +127,16 @@ def test_only_logits_leave_the_gpu(gpu, models, tiny_folder):
     before = buffers(gpu)["read"]
     models[0].generate(ask("Describe it.", "text.png"), max_new_tokens=4, minNewTokens=4)
     assert 4 * vocabulary <= (buffers(gpu)["read"] - before) / 4 < 5 * vocabulary
+
+
+@pytest.mark.parametrize("commands", [3, 120, 200, 260], ids=["encoder", "prompt", "step", "later step"])
+def test_a_command_that_the_gpu_refuses_is_an_error_and_spoils_no_later_reply(gpu, models, commands):
+    messages, options = ask("What is on the table?"), {"max_new_tokens": 12, "minNewTokens": 12}
+    main_worker(gpu).evaluate(f"globalThis.spoil = {commands}")
+    with pytest.raises(InlaidError, match="Binding"):
+        models[0].generate(messages, cache_salt=str(commands), **options)
+    ours, theirs = (model.generate(messages, cache_salt=str(commands), **options) for model in models)
+    assert ours.token_ids == theirs.token_ids
 
 
 @slow

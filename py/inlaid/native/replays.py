@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnxruntime as ort
 
-from inlaid.core.host.values import Tensor
+from inlaid.core.host.values import HostFailure, Tensor
 from inlaid.native.devices import REPLAYING
 from inlaid.native.sessions import Session, Value
 
@@ -58,7 +58,14 @@ class ReplayingSession(Session):
             binding.bind_ortvalue_input(name, given.value if name in over.values() else inputs[name])
         for name, tensor in (outputs | {output: feeds[name] for output, name in over.items()}).items():
             binding.bind_ortvalue_output(name, tensor.value)
-        return _Recording(binding, _run_options(next(self._numbers)), inputs, outputs)
+        recording = _Recording(binding, _run_options(next(self._numbers)), inputs, outputs)
+
+        expected = [output.value.numpy().copy() for output in outputs.values()]
+        self._replay(recording, feeds)
+        for right, output in zip(expected, outputs.values(), strict=True):
+            if not np.allclose(output.value.numpy(), right, rtol=0.02, atol=0.1, equal_nan=True):
+                raise HostFailure("runtime", "a replay gave other values than the run that it recorded")
+        return recording
 
     def _replay(self, recording: _Recording, feeds: Mapping[str, Any]) -> dict[str, Tensor]:
         for name, place in recording.inputs.items():

@@ -14,7 +14,8 @@ from inlaid.core.generation import batch, device_check, recordings
 from inlaid.core.generation.candidates import Candidates
 from inlaid.core.generation.decoder import Decoder
 from inlaid.core.generation.features import VisionEncoder
-from inlaid.core.host.values import Part
+from inlaid.core.generation.state import States
+from inlaid.core.host.values import HostFailure, Part
 from inlaid.core.pixels import on_device
 from inlaid.core.progress import Progress
 from inlaid.export import export
@@ -121,7 +122,7 @@ def test_later_replies_replay_what_the_first_recorded(load, calls):
     model, counts = load("cuda"), calls((ReplayingSession, "_record"), (ReplayingSession, "_replay"))
     for text in "abc":
         model.generate([user(text)], min_new_tokens=11, max_new_tokens=11)
-    assert counts == {"_record": 1, "_replay": 30}
+    assert counts == {"_record": 1, "_replay": 31}  # one of which checks the recording
 
 
 def test_a_finished_reply_is_kept_apart_from_the_state_that_it_borrowed(load, plain):
@@ -138,6 +139,35 @@ def test_recordings_keep_to_their_budget(load):
         model.batch([[user("x" * length)]] * 2, max_new_tokens=3)
         states = model._core.scheduler.fast.recordings._states.values()
         assert 0 < sum(tensor.nbytes for state in states for tensor in state.tensors.values()) <= 1 << 19
+
+
+@pytest.mark.parametrize("fault", ["no memory", "wrong values"])
+def test_a_size_that_cannot_be_replayed_runs_plainly(fault, load, plain, monkeypatch, calls):
+    model, chat, options = load("cuda"), [user("Hi")], {"max_new_tokens": 20, "min_new_tokens": 20}
+    resized, replay = States.resized, ReplayingSession._replay
+
+    def refusing(states, state, positions, *rows):
+        if rows and positions >= 128:
+            raise HostFailure("runtime", "out of memory")
+        return resized(states, state, positions, *rows)
+
+    def zeroing(*given):
+        outputs = replay(*given)
+        outputs["logits"].value.update_inplace(np.zeros(outputs["logits"].shape, np.float32))
+        return outputs
+
+    spoiled = (States, "resized", refusing) if fault == "no memory" else (ReplayingSession, "_replay", zeroing)
+    monkeypatch.setattr(*spoiled)
+    counts = calls((ReplayingSession, "repeat"))
+    for _ in range(2):
+        assert model.generate(chat, **options).token_ids == plain.generate(chat, **options).token_ids
+    assert counts["repeat"] == (fault == "wrong values")
+
+
+def test_pixels_that_a_processor_has_cached_are_used_on_cuda(load, plain):
+    model, named = load("cuda"), {"type": "image", "uuid": "mine"}
+    model.processor([user(named | {"image": png()})])
+    assert model.generate([user(named)], max_new_tokens=5).text == plain.generate([user(png())], max_new_tokens=5).text
 
 
 def test_only_a_shortlist_is_read_unless_a_reply_needs_more(load, calls):

@@ -17,7 +17,7 @@ from inlaid.core.generation.decoder import Decoder
 from inlaid.core.generation.recordings import Recordings
 from inlaid.core.generation.sequence import Sequence
 from inlaid.core.generation.state import State
-from inlaid.core.host.values import Array, Part, Tensor
+from inlaid.core.host.values import Array, HostFailure, Part, Tensor
 
 IDLE_STEPS = 2  # Copying a row costs about as much as this many steps of an idle one.
 
@@ -109,7 +109,13 @@ class Batch:
         inputs = [sequence.reply_inputs(skipped, embedded["inputs_embeds"].shape[1]) for sequence in rows]
         feeds = embedded | rows[0].constants
         feeds |= {name: np.concatenate([own[name] for own in inputs], axis=-2) for name in inputs[0]}
-        logits, state = await self.decoder.step(feeds, state, self._room(rows))
+        try:
+            logits, state = await self.decoder.step(feeds, state, self._room(rows))
+        except HostFailure:
+            if not state.lent:
+                raise
+            self._fast.recordings = None  # The load could check only one size. The batch keeps what it has borrowed.
+            logits, state = await self.decoder.step(feeds, state._replace(lent=False), self._room(rows))
         return logits, self._settled(state)
 
     async def _run_ahead(self, rows: list[Sequence], logits: Tensor, state: State, count: int) -> _Ahead:

@@ -6,7 +6,7 @@ from _thread import allocate_lock
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -46,6 +46,12 @@ class Encoding:
     def units_left(self) -> int:
         return sum(len(run.units) for run in self.runs)
 
+    @property
+    def kind(self) -> object:
+        """What its next run must have in common with another's for the two to be one."""
+        _, shape, _, axis = self.runs[0]
+        return axis, [size for number, size in enumerate(shape) if number != axis], bool(self.on_device)
+
     def placed(self, positions: Array) -> list[Features]:
         """The features for an item whose placeholders are at `positions`."""
         rows, features = np.arange(len(positions), dtype=np.int64) if self.rows is None else self.rows, []
@@ -72,8 +78,12 @@ class VisionEncoder:
         runs = {name: self._runs(item) for name, item in wanted.items()}
         new = [item for item in items if key(item) in wanted]
         graphs, device = self.processor.graphs, self._device["name"]
-        on_device = {item: DevicePixels(item, graphs, device) for item in new if self.resizes_on_device}
-        await self.processor.pixels.render([own.early for own in on_device.values()] or new, progress)
+        on_device = {
+            item: DevicePixels(item, graphs, device)
+            for item in new
+            if self.resizes_on_device and not item.cache.get("pixels", item.key)
+        }
+        await self.processor.pixels.render([on_device[i].early if i in on_device else i for i in new], progress)
         with self._lock:  # Another request may have got there while the pixels were made.
             for name, item in wanted.items():
                 found[name] = self._known(item, scope) or Encoding(item, runs[name], on_device=on_device.get(item))
@@ -84,27 +94,18 @@ class VisionEncoder:
     async def advance(self, encoding: Encoding, waiting: Iterable[Encoding] = ()) -> None:
         """Do an encoding's next run, and with it those of any `waiting` ones that fit in."""
         together = self._together(encoding, waiting)
-        runs = [own.runs[0] for own in together]
-        axis, units = runs[0].axis or 0, sum(len(run.units) for run in runs)
-        feeds = {
-            name: np.concatenate([run.feeds[name] for run in runs], axis).astype(port["dtype"], order="C", copy=False)
-            for name, port in self._ports.items()
-            if name in runs[0].feeds
-        }
-        pixels = await self.pixels(together)
-        outputs = await self.host.run(self._graph["ref"], {**feeds, "pixel_values": pixels}, {}, True)
+        run, *others = (own.runs[0] for own in together)
+        feeds: dict[str, Tensor] = {"pixel_values": await self.pixels(together)}
+        for name in self._ports.keys() & run.feeds.keys():
+            given = np.concatenate([own.feeds[name] for own in (run, *others)], run.axis) if others else run.feeds[name]
+            feeds[name] = given.astype(self._ports[name]["dtype"], order="C", copy=False)
+        outputs = await self.host.run(self._graph["ref"], feeds, {}, True)
         features = outputs["image_features" if "image_features" in outputs else self._graph["outputs"][0]["name"]]
-        if len(together) == 1:
-            return self._add(encoding, features)
-
-        share = await self.processor.graphs.get(f"share_{features.dtype}", self._device["name"])
-        edges = np.cumsum([0, *(len(run.units) for run in runs)], dtype=np.int64) * (row_count(features) // units)
-        for own, start, end in zip(together, edges[:-1, None], edges[1:, None], strict=True):
-            rows = (await self.host.run(share, {"features": features, "start": start, "end": end}, {}, True))["out"]
-            # Another request's misfit is left for that request to meet.
-            with suppress(*[InlaidError] * (own is not encoding)):
-                self._add(own, rows)
-        return None
+        own, *shares = await self._shares(features, together) if others else [features]
+        for other, share in zip(together[1:], shares, strict=True):
+            with suppress(InlaidError):  # Its own request will meet the same misfit.
+                self._add(other, share)
+        self._add(encoding, own)
 
     async def pixels(self, together: Sequence[Encoding]) -> Tensor:
         """`pixel_values` for the next run of each."""
@@ -137,18 +138,21 @@ class VisionEncoder:
         return finite(features if encoding.rows is None else features[encoding.rows], "the image encoder")
 
     def _together(self, first: Encoding, waiting: Iterable[Encoding]) -> list[Encoding]:
-        def kind(run: EncoderRun) -> object:
-            return run.axis, [size for axis, size in enumerate(run.shape) if axis != run.axis]
-
         assert first.item
-        together, run = [first], first.runs[0]
-        room = self._most(first.item) - len(run.units) if run.axis is not None else 0
-        for other in waiting if room else ():
-            own = other.runs[0] if other.runs and other not in together else None
-            if own and kind(own) == kind(run) and len(own.units) <= room:
+        together, room = [first], self._most(first.item) - len(first.runs[0].units)
+        for other in waiting if room > 0 and first.runs[0].axis is not None else ():
+            if other.runs and other not in together and other.kind == first.kind and len(other.runs[0].units) <= room:
                 together.append(other)
-                room -= len(own.units)
+                room -= len(other.runs[0].units)
         return together
+
+    async def _shares(self, features: Tensor, together: Sequence[Encoding]) -> list[Tensor]:
+        """Each one's rows of a run that they had together."""
+        graph = await self.processor.graphs.get(f"share_{features.dtype}", self._device["name"])
+        units = np.cumsum([0, *(len(own.runs[0].units) for own in together)], dtype=np.int64)
+        edges = pairwise(units[:, None] * (row_count(features) // units[-1]))
+        runs = ({"features": features, "start": start, "end": end} for start, end in edges)
+        return [(await self.host.run(graph, feeds, {}, True))["out"] for feeds in runs]
 
     def _add(self, encoding: Encoding, features: Tensor) -> None:
         """Take the features of an encoding's next run."""

@@ -6,6 +6,7 @@ there is one state for each of a few sizes, and a batch borrows the one that fit
 
 from inlaid.core.generation.decoder import Decoder
 from inlaid.core.generation.state import State
+from inlaid.core.host.values import HostFailure
 
 LEAST_POSITIONS = 1024
 MOST_RECORDINGS = 256  # ONNX Runtime may never free one, even when its state has gone.
@@ -31,8 +32,13 @@ class Recordings:
                 return None
             while sum(map(self._bytes, (size, *self._states))) > self._budget:
                 del self._states[next(iter(self._states))]
-            self._made += 1
-            state = (await self._decoder.states.resized(self._decoder.empty, size[1], size[0] - 1))._replace(lent=True)
+            try:
+                state = await self._decoder.states.resized(self._decoder.empty, size[1], size[0] - 1)
+            except HostFailure:  # The GPU has less to spare than the budget, and a batch's own state may still fit.
+                self._budget = self._bytes(size) - 1
+                self._states.clear()
+                return None
+            state, self._made = state._replace(lent=True), self._made + 1
         self._states[size] = state
         return state
 
