@@ -9,10 +9,11 @@ from statistics import median
 from bench.answering import TOKENS
 from bench.contenders import InJavaScript, alternate, chromium
 from inlaid.core.generation.weights import GPUS
+from support.gpus import SOFTWARE_FLAGS
 from support.paths import ROOT
 from support.real_model import exported_smolvlm
 
-SOFTWARE = "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--disable-gpu-watchdog"
+SOFTWARE = *SOFTWARE_FLAGS, "--disable-gpu-watchdog"
 HARDWARE = (
     "--enable-unsafe-webgpu",
     "--ignore-gpu-blocklist",

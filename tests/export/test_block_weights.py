@@ -12,6 +12,7 @@ from support.checkpoints import tiny_smolvlm
 from support.consumers import launch
 from support.conversations import image, noise, user
 from support.golden_drawing import FILE, PROMPT, SCALE
+from support.gpus import SOFTWARE_FLAGS
 from support.runtimes import Browser
 from support.tiny import build, checkpoints, golden
 
@@ -30,7 +31,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def webgpu(playwright):
-    browser = launch(playwright, "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+    browser = launch(playwright, *SOFTWARE_FLAGS)
     with closing(browser), closing(Browser(browser.new_context())) as page:
         yield page
 

@@ -17,6 +17,7 @@ from support import vocabularies
 from support.consumers import launch
 from support.conversations import image, noise, user
 from support.families import read
+from support.gpus import SOFTWARE_FLAGS
 from support.paths import EXTRA_MODELS, ROOT
 from support.runtimes import Browser
 from support.tiny import build
@@ -133,7 +134,7 @@ def test_the_stand_in_has_microsofts_names(microsofts):
 def test_on_webgpu(playwright, tmp_path, dtype):
     folder = export(build("florence2", tmp_path / "checkpoint"), tmp_path / "out", dtypes=[dtype], progress=False)
     messages, options = [user(image(PIXELS), "<OD>")], {"max_new_tokens": 4, "logprobs": True, "top_logprobs": 4}
-    browser = launch(playwright, "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+    browser = launch(playwright, *SOFTWARE_FLAGS)
     with closing(browser), closing(Browser(browser.new_context())) as page:
         reply = page.model(folder, dtype=dtype, device="webgpu").generate(messages, **options)
     right = Model.from_pretrained(folder).generate(messages, **options)

@@ -10,6 +10,7 @@ from inlaid import InlaidError, Model
 from inlaid.export import export
 from support.checkpoints import tiny_smolvlm
 from support.consumers import launch
+from support.gpus import SOFTWARE_FLAGS
 from support.paths import PHOTOS, ROOT
 from support.runtimes import Browser
 
@@ -46,7 +47,7 @@ REFUSING = REAL + 'GPUAdapter.prototype.requestDevice = async () => { throw new 
 
 @pytest.fixture(scope="module")
 def gpu_browser(playwright):
-    browser = launch(playwright, "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+    browser = launch(playwright, *SOFTWARE_FLAGS)
     yield browser
     browser.close()
 

@@ -14,6 +14,7 @@ from support.paths import ROOT
 
 DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SOFTWARE = {"VK_ICD_FILENAMES": str(DRIVER), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+SOFTWARE_FLAGS = "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"  # for Chromium
 # There ONNX Runtime's attention is wrong for 32 new tokens or more, so a model has to keep to shorter pieces.
 SHORT_PIECES = """
 from inlaid.core.generation import device_check

@@ -85,7 +85,7 @@ def pixels(encoder, picture, **options):
     (encoding,) = run_sync(core._prepare([picture], {"cache": False, **options}, Progress()))
     while encoding.runs:
         tensor = run_sync(core.vision.pixels([encoding]))
-        made.append(run_sync(core.host.read(Part(tensor, 0, tensor.shape))).tobytes())
+        made.append(run_sync(core.host.read(Part.whole(tensor))).tobytes())
         encoding.runs.popleft()
     return made
 

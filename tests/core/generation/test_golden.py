@@ -10,6 +10,7 @@ from inlaid.export import export
 from support.consumers import launch
 from support.conversations import parts_of
 from support.golden import STEPS, feature_sample
+from support.gpus import SOFTWARE_FLAGS
 from support.runtimes import Browser
 from support.tiny import build, checkpoints, golden
 
@@ -129,7 +130,7 @@ def test_smaller_dtypes_stay_close(name, dtype, most, load):
 
 @pytest.fixture(scope="module")
 def webgpu(playwright):
-    browser = launch(playwright, "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+    browser = launch(playwright, *SOFTWARE_FLAGS)
     runtime = Browser(browser.new_context())
     yield runtime
     runtime.close()

@@ -106,7 +106,7 @@ def test_both_feed_it_alike(name, folder_of, theirs, monkeypatch):
     model, runs, run = Model.from_pretrained(folder_of(name), dtype="fp32"), [], NativeHost.run
 
     async def recording(host, graph, feeds, *rest, **named):
-        runs.append({key: await host.read(Part(value, 0, value.shape)) for key, value in feeds.items()})
+        runs.append({key: await host.read(Part.whole(value)) for key, value in feeds.items()})
         return await run(host, graph, feeds, *rest, **named)
 
     expected = by_graph(theirs(name)[0])

@@ -126,7 +126,7 @@ class Batch:
         await host.read_ahead(logits)
         await host.read_ahead(guessed)
         following = await self._run(rows, embedded, state, count)
-        return _Ahead(state, await host.read(Part(guessed, 0, guessed.shape)), *following)
+        return _Ahead(state, await host.read(Part.whole(guessed)), *following)
 
     async def _read(self, sequences: list[Sequence], logits: Tensor) -> Array:
         if self._fast.shortlists and logits.shape[1] == 1 and math.prod(logits.shape) >= WORTH_A_SHORTLIST:

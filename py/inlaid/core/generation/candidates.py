@@ -39,5 +39,5 @@ class Candidates:
         return shortlist
 
     async def _run(self, step: str, logits: Tensor, **feeds: Tensor) -> Tensor:
-        graph = await self._decoder.builtin.get(f"{step}_{logits.dtype}", self._decoder.device)
-        return (await self._host.run(graph, {"logits": logits, **feeds}))["out"]
+        name, device = f"{step}_{logits.dtype}", self._decoder.device
+        return await self._decoder.builtin.run(name, device, {"logits": logits, **feeds})

@@ -193,9 +193,8 @@ class Decoder:
 
     async def _splice(self, embeds: Tensor, positions: Array, features: Tensor, rows: Array) -> Tensor:
         if str(features.dtype) != str(embeds.dtype):
-            features = (await self.host.read(Part(features, 0, features.shape))).astype(str(embeds.dtype))
-        graph = await self.builtin.get(f"splice_{embeds.dtype}", self.device)
+            features = (await self.host.read(Part.whole(features))).astype(str(embeds.dtype))
         choices = np.arange(embeds.shape[1], dtype=np.int32)
         choices[positions] = len(choices) + np.arange(len(rows))
         feeds = {"embeds": embeds, "features": features, "rows": rows.astype(np.int32), "choices": choices[None]}
-        return (await self.host.run(graph, feeds))["out"]
+        return await self.builtin.run(f"splice_{embeds.dtype}", self.device, feeds)

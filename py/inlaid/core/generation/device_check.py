@@ -15,7 +15,6 @@ _HEAD = 64
 
 
 async def check_device(graphs: BuiltinGraphs, device: str, dtype: str) -> None:
-    suspect = await graphs.get(f"attend_{dtype}", device)
     for new, past in CHECKED_LENGTHS:
         angles = np.arange(past + new)[:, None] * 0.8 ** np.arange(_HEAD // 2)
         feeds = {
@@ -28,8 +27,8 @@ async def check_device(graphs: BuiltinGraphs, device: str, dtype: str) -> None:
             "last": np.array([past + new - 1], np.int32),
             "total": np.array(past + new, np.int32),
         }
-        out = (await graphs.host.run(suspect, feeds))["out"]
-        error = np.abs(_right_answer(feeds, past) - await graphs.host.read(Part(out, 0, out.shape))).max()
+        out = await graphs.run(f"attend_{dtype}", device, feeds)
+        error = np.abs(_right_answer(feeds, past) - await graphs.host.read(Part.whole(out))).max()
         if not error < TOLERANCES[dtype]:
             raise InlaidError("device_unavailable", f"it got a known answer wrong, by {error:.2g} over {new} tokens")
 

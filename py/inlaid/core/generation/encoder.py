@@ -106,7 +106,7 @@ class Encoder:
         with suppress(HostFailure):
             for self.vision.resizes_on_device in (False, True):
                 pixels = await self.vision.pixels(await self._prepare([picture], {"cache": False}, Progress()))
-                made.append(await self.host.read(Part(pixels, 0, pixels.shape)))
+                made.append(await self.host.read(Part.whole(pixels)))
         self.vision.resizes_on_device = len(made) == 2 and np.array_equal(made[0], made[1])
         return self.vision.resizes_on_device
 

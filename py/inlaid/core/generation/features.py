@@ -148,11 +148,11 @@ class VisionEncoder:
 
     async def _shares(self, features: Tensor, together: Sequence[Encoding]) -> list[Tensor]:
         """Each one's rows of a run that they had together."""
-        graph = await self.processor.graphs.get(f"share_{features.dtype}", self._device["name"])
+        name, device = f"share_{features.dtype}", self._device["name"]
         units = np.cumsum([0, *(len(own.runs[0].units) for own in together)], dtype=np.int64)
         edges = pairwise(units[:, None] * (row_count(features) // units[-1]))
         runs = ({"features": features, "start": start, "end": end} for start, end in edges)
-        return [(await self.host.run(graph, feeds, {}, True))["out"] for feeds in runs]
+        return [await self.processor.graphs.run(name, device, feeds, lasting=True) for feeds in runs]
 
     def _add(self, encoding: Encoding, features: Tensor) -> None:
         """Take the features of an encoding's next run."""

@@ -136,4 +136,4 @@ class _Trial:
         return await self._decoder.step({**await self._decoder.embed(ids), **feeds, **self._constants}, state, 128)
 
     async def _read(self, tensor: Tensor) -> Array:
-        return await self._decoder.host.read(Part(tensor, 0, tensor.shape))
+        return await self._decoder.host.read(Part.whole(tensor))

@@ -29,6 +29,10 @@ class Part(NamedTuple):
     start: int
     shape: tuple[int, ...]
 
+    @staticmethod
+    def whole(tensor: Tensor) -> "Part":
+        return Part(tensor, 0, tensor.shape)
+
 
 class HostFailure(Exception):
     """A service could not do its job, for a reason that the core can explain.

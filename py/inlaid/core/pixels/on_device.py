@@ -92,7 +92,7 @@ class DevicePixels:
         return self._done[picture,]
 
     async def _run(self, name: str, **feeds: Tensor) -> Tensor:
-        return (await self._graphs.host.run(await self._graphs.get(name, self._device), feeds))["out"]
+        return await self._graphs.run(name, self._device, feeds)
 
 
 def _origin(sheet: Sheet, still: bool) -> Sheet:
