@@ -97,7 +97,8 @@ def test_a_model_is_stored_until_it_is_freed_and_a_cut_download_keeps_whole_file
 
     hub.reset()
     hub.ranges = False
-    hub.fault = lambda request: "cut" if request.method == "GET" and "storage:onnx/decoder" in request.file else None
+    decoder = "storage:onnx/decoder_model_merged_int8.onnx"
+    hub.fault = lambda request: "cut" if request.method == "GET" and decoder in request.file else None
     page.reload()
     expect(visitor.alerts).to_contain_text("download broke off. Check your connection. The files that arrived whole")
     fetched = set(weights(hub))
